@@ -1,0 +1,1 @@
+"""UnifiedQA-v2 on JAX."""

@@ -1,0 +1,1 @@
+"""The `uqa` command. Commands import their work lazily, so that help comes up at once."""

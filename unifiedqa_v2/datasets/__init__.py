@@ -1,0 +1,1 @@
+"""Where examples come from: the catalogue of datasets, and users' own files."""

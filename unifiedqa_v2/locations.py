@@ -1,0 +1,25 @@
+"""Where the bundled cards and gin files, prepared data and caches live."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+from etils import epath
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the data folders inside the package; a checkout has them beside it.
+_BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+CARDS_DIR = _BUNDLED / "tasks"
+GIN_DIR = _BUNDLED / "gin"
+
+
+def data_dir(chosen: str | os.PathLike[str] | None = None) -> epath.Path:
+    """The folder of prepared datasets and token caches."""
+    default = os.environ.get("UQA_DATA_DIR") or platformdirs.user_data_dir("unifiedqa_v2")
+    return epath.Path(chosen or default).expanduser()
+
+
+def cache_dir() -> Path:
+    """A local folder for what can be made again, such as compiled programs."""
+    return Path(os.environ.get("UQA_CACHE_DIR") or platformdirs.user_cache_dir("unifiedqa_v2"))

@@ -1,0 +1,1 @@
+"""Questions, their text form and their metrics, in plain Python."""

@@ -1,0 +1,34 @@
+"""The one record that every dataset and every user's file becomes."""
+
+import dataclasses
+import enum
+
+# The gold answer of a question that its context does not answer.
+NO_ANSWER = "<No Answer>"
+# Joins the spans of one gold answer that has several, as in DROP.
+SPAN_SEPARATOR = "\t"
+
+
+class Format(enum.StrEnum):
+    EXTRACTIVE = "extractive"
+    ABSTRACTIVE = "abstractive"
+    MULTIPLE_CHOICE = "multiple_choice"
+    YES_NO = "yes_no"
+
+
+@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
+class Example:
+    """One question, in its source's own spelling."""
+
+    id: str
+    format: Format
+    question: str
+    options: tuple[str, ...] = ()
+    context: str = ""
+    title: str = ""
+    # Each is acceptable alone. A multiple-choice answer is the option's text. Empty: unlabelled.
+    answers: tuple[str, ...] = ()
+    # False for the datasets whose released files have no spaces around the context's separator.
+    spaced: bool = True
+    # The whole input, for rows that come already laid out. It then stands in for the other fields.
+    laid_out: str = ""
