@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from unifiedqa_v2.cli import catalogue
 from unifiedqa_v2.errors import UserError
 
 app = typer.Typer(
@@ -13,6 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(catalogue.tasks)
+app.command()(catalogue.prepare)
 
 
 @app.callback()

@@ -1,0 +1,71 @@
+"""`uqa tasks` and `uqa prepare`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from unifiedqa_v2.errors import UserError
+
+_DataDir = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Where prepared data lives. Default: UQA_DATA_DIR."),
+]
+
+
+def tasks(
+    name: Annotated[
+        str | None, typer.Argument(help="A mixture to list, or a task to describe in full.")
+    ] = None,
+    data_dir: _DataDir = None,
+) -> None:
+    """List the tasks and mixtures, with the number of questions prepared for each split.
+
+    Example: uqa tasks unifiedqa_v2
+    """
+    from unifiedqa_v2 import locations
+    from unifiedqa_v2.datasets import listing
+
+    print(listing.describe(name, locations.data_dir(data_dir)))
+
+
+def prepare(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="Tasks, mixtures or datasets. Default: the name of the --from folder."),
+    ] = None,
+    source_dir: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="DIR",
+            help="Use files on disk, with no download: a dataset's folder, or a folder of them.",
+        ),
+    ] = None,
+    data_dir: _DataDir = None,
+) -> None:
+    """Build tasks from their publishers' files, replacing what was prepared before.
+
+    Example: uqa prepare arc_easy arc_hard --from ~/Downloads/ARC-V1-Feb2018-2
+    """
+    from etils import epath
+
+    from unifiedqa_v2 import locations
+    from unifiedqa_v2.datasets import listing, preparation
+
+    source = epath.Path(source_dir).expanduser() if source_dir else None
+    names = names or ([source.resolve().name] if source else [])
+    if not names:
+        raise UserError("name a task or mixture to prepare; `uqa tasks` lists them")
+    selected, target = preparation.select(names), locations.data_dir(data_dir)
+    failed = []
+    for outcome in preparation.prepare_all(selected, target, source):
+        if outcome.error:
+            failed.append(f"{outcome.name}: {outcome.error}")
+        else:
+            print(listing.summarise(outcome, target), file=sys.stderr)
+    if len(failed) == len(selected) == 1:
+        raise UserError(failed[0])
+    if failed:
+        print("", "Not prepared:", *failed, sep="\n", file=sys.stderr)
+        raise UserError(f"{len(failed)} of {len(selected)} tasks could not be prepared")

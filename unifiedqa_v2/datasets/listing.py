@@ -1,0 +1,72 @@
+"""The catalogue, and the outcome of preparing a task, as text for a terminal."""
+
+import textwrap
+
+from etils import epath
+
+from unifiedqa_v2.datasets import cards, mixtures, prepared
+from unifiedqa_v2.datasets.cards import Card
+from unifiedqa_v2.datasets.preparation import Outcome
+
+_KEY = "Numbers count prepared questions; - is not prepared; * marks the split that is evaluated."
+
+
+def describe(name: str | None, data_dir: epath.Path) -> str:
+    """The whole catalogue, the tasks of a mixture, or one task with its card."""
+    catalogue = cards.catalogue()
+    shown = [catalogue[task] for task in (mixtures.members(name) if name else sorted(catalogue))]
+    sections = [_table(shown, data_dir), f"{_KEY}\nData folder: {data_dir}"]
+    if name is None:
+        sizes = (f"{name} ({len(tasks)} tasks)" for name, tasks in mixtures.catalogue().items())
+        sections.append(_field("Mixtures", ", ".join(sizes)))
+    elif name in catalogue:
+        sections.append(_details(catalogue[name]))
+    return "\n\n".join(sections)
+
+
+def summarise(outcome: Outcome, data_dir: epath.Path) -> str:
+    parts = [", ".join(f"{count:,} {split}" for split, count in outcome.counts.items())]
+    for split, reason in outcome.missing.items():
+        kept = prepared.is_prepared(outcome.name, split, data_dir)
+        parts.append(f"{split} {'is kept from before' if kept else 'is missing'} ({reason})")
+    return f"{outcome.name}: {'; '.join(parts)}"
+
+
+def _table(shown: list[Card], data_dir: epath.Path) -> str:
+    # Plain padding, because a table that fits itself to the terminal would cut the names short.
+    rows = [["task", "format", "metric", *cards.SPLITS]]
+    for card in shown:
+        sizes = [_size(card, split, data_dir) for split in cards.SPLITS]
+        rows.append([card.name, card.format, card.metric, *sizes])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _size(card: Card, split: str, data_dir: epath.Path) -> str:
+    if split not in card.splits:
+        return ""
+    ready = prepared.is_prepared(card.name, split, data_dir)
+    size = f"{prepared.count(card.name, split, data_dir):,}" if ready else "-"
+    return size + ("*" if split == card.eval_split else "")
+
+
+def _details(card: Card) -> str:
+    fields = [
+        ("About", card.description),
+        ("Licence", card.licence),
+        ("Cite", card.citation),
+        *(("Source", source.url) for source in card.sources),
+        ("By hand", card.manual),
+        ("Card", str(card.path)),
+    ]
+    return "\n".join(_field(label, text) for label, text in fields if text)
+
+
+def _field(label: str, text: str) -> str:
+    return textwrap.fill(
+        f"{label}: {text}",
+        100,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

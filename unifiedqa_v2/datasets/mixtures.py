@@ -1,0 +1,60 @@
+"""Named groups of tasks, and the rates at which a group's tasks are drawn."""
+
+import fnmatch
+from collections.abc import Iterable, Mapping
+
+from unifiedqa_v2.datasets import cards
+from unifiedqa_v2.errors import UserError
+
+
+def catalogue() -> dict[str, list[str]]:
+    """Every mixture's tasks. A mixture may list the mixtures defined before it."""
+    tasks = cards.catalogue()
+    mixtures: dict[str, list[str]] = {}
+    for path in (folder / cards.MIXTURES_FILE for folder in cards.folders()):
+        for name, parts in (cards.read_toml(path) if path.exists() else {}).items():
+            if name in tasks or name in mixtures:
+                raise UserError(f"{path}: the name {name} is taken")
+            if not (parts and isinstance(parts, list) and all(isinstance(p, str) for p in parts)):
+                raise UserError(f"{path}: {name} must be a list of names")
+            for part in parts:
+                if part not in tasks and part not in mixtures:
+                    raise UserError(f"{path}: {cards.unknown_name('task', part, tasks)}")
+            mixtures[name] = list(dict.fromkeys(t for p in parts for t in mixtures.get(p, [p])))
+    return mixtures
+
+
+def is_known(name: str) -> bool:
+    return name in cards.catalogue() or name in catalogue()
+
+
+def members(name: str, without: Iterable[str] = ()) -> list[str]:
+    """The tasks of a task or mixture. `without` takes tasks, mixtures and patterns like `arc_*`."""
+    groups = {task: [task] for task in cards.catalogue()} | catalogue()
+    if name not in groups:
+        raise cards.unknown_name("task or mixture", name, groups)
+    left_out = set()
+    for pattern in [without] if isinstance(without, str) else without:
+        matched = [t for t in groups[name] if t in groups.get(pattern, ())]
+        matched += fnmatch.filter(groups[name], pattern)
+        if not matched:
+            raise cards.unknown_name(f"task of {name}", pattern, groups[name])
+        left_out.update(matched)
+    if len(left_out) == len(groups[name]):
+        raise UserError(f"every task of {name} is left out")
+    return [task for task in groups[name] if task not in left_out]
+
+
+def rates(sizes: Mapping[str, int], temperature: float | None) -> dict[str, float]:
+    """Each task's share of the examples: equal, or in proportion to size ** (1 / temperature)."""
+    if temperature is None:
+        return {name: 1 / len(sizes) for name in sizes}
+    if not temperature > 0:
+        raise UserError(f"the mixing temperature must be above 0, not {temperature}")
+    largest = max(sizes.values(), default=0)
+    if not largest:
+        raise UserError(f"there are no examples to mix in {', '.join(sizes)}")
+    # Relative sizes cannot overflow at a low temperature.
+    weights = {name: size and (size / largest) ** (1 / temperature) for name, size in sizes.items()}
+    total = sum(weights.values())
+    return {name: weight / total for name, weight in weights.items()}

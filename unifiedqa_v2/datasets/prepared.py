@@ -1,0 +1,142 @@
+"""Prepared data: one Parquet file of Examples for each split of a task. Needs no TensorFlow.
+
+The count, the content hash and the format version are in the file's own footer, so one rename
+replaces a split and everything that describes it.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import itertools
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from etils import epath
+
+from unifiedqa_v2.datasets import cards
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import Example, Format
+
+FORMAT_VERSION = 1
+# Examples are written, read and shuffled in blocks of this many.
+BLOCK_SIZE = 1000
+
+_VERSION_KEY, _FINGERPRINT_KEY = b"uqa_format_version", b"uqa_fingerprint"
+_TYPES = {"options": pa.list_(pa.string()), "answers": pa.list_(pa.string()), "spaced": pa.bool_()}
+_SCHEMA = pa.schema((f.name, _TYPES.get(f.name, pa.string())) for f in dataclasses.fields(Example))
+_FORMATS = {format.value: format for format in Format}
+
+
+def path(name: str, split: str, data_dir: epath.Path) -> epath.Path:
+    return data_dir / "prepared" / name / f"{split}.parquet"
+
+
+def is_prepared(name: str, split: str, data_dir: epath.Path) -> bool:
+    try:
+        fingerprint(name, split, data_dir)
+    except UserError:
+        return False
+    return True
+
+
+def count(name: str, split: str, data_dir: epath.Path) -> int:
+    """The number of questions, labelled or not."""
+    with _open(name, split, data_dir) as file:
+        return file.metadata.num_rows
+
+
+def fingerprint(name: str, split: str, data_dir: epath.Path) -> str:
+    """A hash of the examples and their order, taken when they were written."""
+    with _open(name, split, data_dir) as file:
+        return file.metadata.metadata[_FINGERPRINT_KEY].decode()
+
+
+def examples(name: str, split: str, data_dir: epath.Path) -> Iterator[Example]:
+    """Streams the examples in the publisher's order."""
+    # Counting raises now, not at the first example, if the split is not prepared.
+    indices = range(block_count(name, split, data_dir))
+    return itertools.chain.from_iterable(blocks(name, split, data_dir, indices))
+
+
+def block_count(name: str, split: str, data_dir: epath.Path) -> int:
+    return -(-count(name, split, data_dir) // BLOCK_SIZE)
+
+
+def blocks(
+    name: str, split: str, data_dir: epath.Path, indices: Iterable[int]
+) -> Iterator[list[Example]]:
+    """Streams the chosen blocks. Block i starts at example i * BLOCK_SIZE."""
+    with _open(name, split, data_dir) as file:
+        for index in indices:
+            rows = file.read_row_group(index, use_threads=False).to_pylist()
+            for row in rows:
+                row["format"] = _FORMATS[row["format"]]
+                row["options"], row["answers"] = tuple(row["options"]), tuple(row["answers"])
+            yield [Example(**row) for row in rows]
+
+
+def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]) -> int:
+    """Replaces a split and returns its size. An error or an empty stream changes nothing."""
+    stream = iter(stream)
+    block = list(itertools.islice(stream, BLOCK_SIZE))
+    if not block:
+        return 0
+    final = path(name, split, data_dir)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft = final.parent / f".{split}.{uuid.uuid4().hex}.incomplete"
+    digest, size = hashlib.sha256(), 0
+    try:
+        with (
+            _binary(draft, "wb") as handle,
+            pq.ParquetWriter(
+                handle,
+                _SCHEMA,
+                compression="zstd",
+                write_statistics=False,
+                write_page_checksum=True,
+            ) as writer,
+        ):
+            while block:
+                columns = [[getattr(e, field) for e in block] for field in _SCHEMA.names]
+                batch = pa.record_batch(columns, schema=_SCHEMA)
+                writer.write_batch(batch)
+                digest.update(batch.serialize())
+                size += len(block)
+                block = list(itertools.islice(stream, BLOCK_SIZE))
+            writer.add_key_value_metadata(
+                {_VERSION_KEY: str(FORMAT_VERSION), _FINGERPRINT_KEY: digest.hexdigest()}
+            )
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
+    return size
+
+
+def _binary(file: epath.Path, mode: str) -> contextlib.AbstractContextManager:
+    # For gs:// paths epath may hand out TensorFlow's file object, which Arrow cannot use.
+    filesystem, name = fsspec.url_to_fs(os.fspath(file))
+    return filesystem.open(name, mode)
+
+
+@contextlib.contextmanager
+def _open(name: str, split: str, data_dir: epath.Path) -> Iterator[pq.ParquetFile]:
+    file = path(name, split, data_dir)
+    remedy = f"run `uqa prepare {name} --data-dir {data_dir}`"
+    if not file.exists():
+        card = cards.catalogue().get(name)
+        if card and split not in card.splits:
+            raise UserError(f"{name} has no {split} split, only {', '.join(card.splits)}")
+        raise UserError(f"the {split} split of {name} is not prepared; {remedy}")
+    with _binary(file, "rb") as handle:
+        try:
+            parquet = pq.ParquetFile(handle, page_checksum_verification=True)
+            if (parquet.metadata.metadata or {}).get(_VERSION_KEY) != b"%d" % FORMAT_VERSION:
+                raise UserError(f"{file} is not in format version {FORMAT_VERSION}; {remedy}")
+            yield parquet
+        except (pa.ArrowInvalid, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"{file} cannot be read ({cause}); {remedy}") from None

@@ -1,0 +1,188 @@
+"""What a reader is given: a split's files as streams of records, and a way to make Examples."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, TypeVar
+from xml.etree import ElementTree
+
+import ijson
+
+from unifiedqa_v2.datasets.cards import Card
+from unifiedqa_v2.datasets.files import File
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example
+
+# The longest line or CSV cell. The longest in the catalogue has some tens of thousands.
+MAX_RECORD_CHARACTERS = 1 << 24
+
+Reader = Callable[..., Iterator[Example]]
+_Record = TypeVar("_Record")
+
+# What parsing a broken file raises, or indexing a record of another shape than the reader expects.
+_BAD_DATA = (
+    *(LookupError, TypeError, ValueError, AttributeError, RecursionError),
+    *(csv.Error, ijson.JSONError, ElementTree.ParseError),
+)
+
+
+class Split:
+    """One split while it is read. It remembers the place in each file, to name a bad record.
+
+    `part` counts the patterns that the card lists for the split: 0 for the questions, and 1 for
+    the labels or passages that some publishers keep in other files.
+    """
+
+    def __init__(self, card: Card, name: str, parts: Sequence[Sequence[File]]) -> None:
+        self.name = name
+        self.parts = parts
+        self.format = card.format
+        self._card = card
+        self._places: dict[int, str] = {}
+        self._count = 0
+
+    def read(self, reader: Reader, settings: Mapping[str, Any]) -> Iterator[Example]:
+        try:
+            yield from reader(self, **settings)
+        except UserError:
+            raise
+        except _BAD_DATA as error:
+            cause = f"missing {error}" if isinstance(error, KeyError) else str(error)
+            place = " with ".join(self._places.values()) or self.parts[0][-1].name
+            raise UserError(f"{place}: {cause.strip().splitlines()[0]}") from None
+
+    def example(
+        self,
+        question: str,
+        *,
+        id: str | int | None = None,
+        options: Iterable[str] = (),
+        context: str = "",
+        title: str = "",
+        answers: Iterable[str | Sequence[str]] = (),
+        spaced: bool = True,
+        laid_out: str = "",
+    ) -> Example:
+        """An answer is a text, or a list of spans. Without an id, questions count from 0."""
+        if isinstance(options, str) or isinstance(answers, str):
+            raise TypeError("expected a list, found a text")
+        question = question.strip()
+        if self._card.add_question_mark and "?" not in question:
+            question += "?"
+        choices = tuple(map(_one_line, options))
+        golds = [
+            _one_line(answer)
+            if isinstance(answer, str)
+            else SPAN_SEPARATOR.join(filter(None, map(_one_line, answer)))
+            for answer in answers
+        ]
+        self._count += 1
+        example = Example(
+            id=str(self._count - 1 if id is None else id),
+            format=self.format,
+            question=question,
+            options=choices,
+            context=context.strip(),
+            title=title.strip(),
+            # A blank reference is no answer, but a blank option can be the right one.
+            answers=tuple(gold for gold in golds if gold or choices),
+            spaced=spaced,
+            laid_out=laid_out,
+        )
+        # JSON can spell half of a surrogate pair, which no file can store.
+        "".join((example.id, question, context, title, *choices, *golds)).encode()
+        return example
+
+    def lines(self, part: int = 0) -> Iterator[str]:
+        """The lines that are not blank, without their ends."""
+        for file, handle in self._opened(part):
+            for line in self._lines(part, file, handle):
+                if line.strip():
+                    yield line.rstrip("\r\n")
+
+    def json_lines(self, part: int = 0) -> Iterator[Any]:
+        return map(json.loads, self.lines(part))
+
+    def json_files(self) -> Iterator[tuple[File, Any]]:
+        """Each file as one small value."""
+        return ((file, json.load(handle)) for file, handle in self._opened(0))
+
+    def json_items(self, key: str = "") -> Iterator[Any]:
+        """The items of the list that is the whole file, or is under one of its keys."""
+        prefix = f"{key}.item" if key else "item"
+        return self._records(0, lambda handle: ijson.items(handle, prefix))
+
+    def json_pairs(self, key: str = "", part: int = 0) -> Iterator[tuple[str, Any]]:
+        """The keys and values of the object that is the whole file, or is under one of its keys."""
+        return self._records(part, lambda handle: ijson.kvitems(handle, key))
+
+    def csv_rows(self) -> Iterator[tuple[File, list[str]]]:
+        for file, handle in self._opened(0):
+            yield from ((file, row) for row in self._csv(0, file, handle))
+
+    def csv_records(self, part: int = 0) -> Iterator[dict[str, str]]:
+        """Rows under a header."""
+        for file, handle in self._opened(part):
+            rows = self._csv(part, file, handle)
+            header = next(rows, [])
+            for row in rows:
+                if len(row) != len(header):
+                    raise ValueError(f"{len(row)} cells under {len(header)} column names")
+                yield dict(zip(header, row, strict=True))
+
+    def xml_elements(self, tag: str) -> Iterator[ElementTree.Element]:
+        def elements(handle: IO[bytes]) -> Iterator[ElementTree.Element]:
+            root = None
+            for event, element in ElementTree.iterparse(handle, events=("start", "end")):
+                root = element if root is None else root
+                if event == "end" and element.tag == tag:
+                    yield element
+                    root.clear()
+
+        return self._records(0, elements)
+
+    def _opened(self, part: int) -> Iterator[tuple[File, Any]]:
+        if part >= len(self.parts):
+            raise UserError(f"{self._card.path}: splits.{self.name} must list {part + 1} files")
+        for file in self.parts[part]:
+            self._places[part] = file.name
+            with file.path.open("rb") as handle:
+                yield file, handle
+        del self._places[part]
+
+    def _lines(self, part: int, file: File, handle: IO[bytes]) -> Iterator[str]:
+        text = io.TextIOWrapper(handle, encoding="utf-8-sig", newline="\n")
+        for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_CHARACTERS), ""), 1):
+            self._places[part] = f"{file.name}, line {number}"
+            if len(line) == MAX_RECORD_CHARACTERS:
+                raise ValueError(f"a line must be shorter than {len(line):,} characters")
+            yield line
+
+    def _csv(self, part: int, file: File, handle: IO[bytes]) -> Iterator[list[str]]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+        return filter(None, csv.reader(self._lines(part, file, handle)))
+
+    def _records(self, part: int, parse: Callable[[Any], Iterable[_Record]]) -> Iterator[_Record]:
+        for file, handle in self._opened(part):
+            for number, record in enumerate(parse(handle), 1):
+                self._places[part] = f"{file.name}, record {number}"
+                yield record
+                self._places[part] = f"{file.name}, after record {number}"
+
+
+def pick(options: Sequence[str], label: object, labels: Iterable[object]) -> list[str]:
+    """The answers of a question whose options carry `labels` in turn. No label, no answer."""
+    if label is None or label == "":
+        return []
+    by_label = dict(zip(map(str, labels), options, strict=False))
+    if str(label) not in by_label:
+        raise ValueError(f"the label {label!r} is not one of {', '.join(by_label)}")
+    return [by_label[str(label)]]
+
+
+def _one_line(text: str) -> str:
+    # Also keeps a stray tab from reading as SPAN_SEPARATOR.
+    if not isinstance(text, str):
+        raise TypeError(f"expected a text, found {text!r:.40}")
+    return " ".join(text.split())
