@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from unifiedqa_v2.cli import catalogue
+from unifiedqa_v2.cli import catalogue, score
 from unifiedqa_v2.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(catalogue.tasks)
 app.command()(catalogue.prepare)
+app.command()(score.score)
 
 
 @app.callback()

@@ -45,7 +45,7 @@ def token_f1(predicted: Sequence[str], gold: Sequence[str]) -> float:
 
 def _by_text(generated: str, options: Sequence[str]) -> list[int]:
     """The options that equal the text, allowing for what encoding and decoding do to it."""
-    spellings = [str.strip, _folded]
+    spellings: list[Callable[[str], str]] = [str.strip, _folded]
     if UNKNOWN_MARK in generated:
         spellings.append(_known_characters)
     for spell in spellings:

@@ -36,10 +36,10 @@ def _span_pairs(prediction: str, golds: Sequence[str]) -> Iterator[tuple[_Spans,
         spans = gold.split(SPAN_SEPARATOR)
         if SPAN_SEPARATOR in prediction or len(spans) == 1:
             yield prediction.split(SPAN_SEPARATOR), spans
-        elif _words(prediction) == _words(", ".join(spans)):
-            yield spans, spans
-        else:
-            yield prediction.split(", "), spans
+            continue
+        pieces, target = prediction.split(", "), ", ".join(spans).split(", ")
+        # The training target is right even where one of its spans has a comma of its own.
+        yield (spans if [*map(_words, pieces)] == [*map(_words, target)] else pieces), spans
 
 
 def _same_spans(predicted: _Spans, gold: _Spans) -> float:

@@ -1,0 +1,103 @@
+"""From one row, whatever file it came from, to an Example."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.choices import named_option, read_choices
+from unifiedqa_v2.datasets.user_files.columns import find_columns
+from unifiedqa_v2.datasets.user_files.values import (
+    BOOLEAN_WORDS,
+    as_answer,
+    as_list,
+    as_text,
+    is_blank,
+    parse_cell,
+)
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import NO_ANSWER, SPAN_SEPARATOR, Example, Format
+
+_STANDARD_SPELLING = {word.lower(): word for word in ("yes", "no", NO_ANSWER)} | BOOLEAN_WORDS
+
+
+def example_from_row(
+    row: Mapping[str, object], *, default_id: str, index_base: int | None = None
+) -> Example:
+    """Reads a row with a question and perhaps options, a context, a title, answers and an id.
+
+    `index_base` is 0 or 1 where answers are the positions of options.
+    """
+    check_index_base(index_base)
+    if not isinstance(row, Mapping):
+        raise UserError(
+            f"a row must map column names to values, but is of type {type(row).__name__}"
+        )
+    columns = find_columns(tuple(row))
+    cells = {field: row[name] for field, name in columns.fields.items()}
+
+    question = as_text(cells["question"], "the question").strip()
+    if not question:
+        raise UserError("the question is empty")
+    # Not stripped, so that an answer's offsets hold in the user's own copy.
+    context = as_text(cells.get("context"), "the context", limits.CONTEXT_CHARACTERS)
+    context = "" if context.isspace() else context
+
+    choices = read_choices(cells.get("options"))
+    if columns.options:
+        in_columns = read_choices([name and row[name] for name in columns.options])
+        if choices.texts and in_columns.texts not in ((), choices.texts):
+            raise UserError("the options are given twice, as a list and as columns, and differ")
+        choices = choices if choices.texts else in_columns
+
+    given = _given_answers(cells)
+    if choices.texts:
+        answers = _distinct(named_option(answer, choices, index_base) for answer in given)
+    else:
+        texts = (as_answer(answer, "an answer") for answer in given)
+        answers = _distinct(_STANDARD_SPELLING.get(text.lower(), text) for text in texts)
+    return Example(
+        id=as_text(cells.get("id"), "the id").strip() or default_id,
+        format=infer_format(choices.texts, context, answers),
+        question=question,
+        options=choices.texts,
+        context=context,
+        title=as_text(cells.get("title"), "the title").strip(),
+        answers=answers,
+    )
+
+
+def check_index_base(index_base: int | None) -> None:
+    if index_base not in (None, 0, 1):
+        raise UserError(f"--index-base must be 0 or 1, not {index_base}")
+
+
+def infer_format(options: Sequence[str], context: str, answers: Sequence[str]) -> Format:
+    if options:
+        return Format.MULTIPLE_CHOICE
+    if answers and all(answer.lower() in ("yes", "no") for answer in answers):
+        return Format.YES_NO
+    if context and (not answers or any(_found_in(context, answer) for answer in answers)):
+        return Format.EXTRACTIVE
+    return Format.ABSTRACTIVE
+
+
+def _found_in(context: str, answer: str) -> bool:
+    if answer == NO_ANSWER or answer in context:
+        return True
+    lowered = context.lower()
+    return all(span in lowered for span in answer.lower().split(SPAN_SEPARATOR))
+
+
+def _given_answers(cells: Mapping[str, object]) -> list[object]:
+    listed = parse_cell(cells.get("answers"), "answers")
+    given = as_list(cells.get("answer"), "the answer") + as_list(listed, "answers")
+    given = [answer for answer in given if not is_blank(answer)]
+    if as_text(cells.get("is_impossible"), "is_impossible").strip().lower() in ("true", "yes", "1"):
+        if any(as_answer(answer, "an answer").lower() != NO_ANSWER.lower() for answer in given):
+            raise UserError("is_impossible is true, but there is an answer")
+        return [NO_ANSWER]
+    # Hugging Face's form of SQuAD 2 marks an unanswerable question only by {"text": []}.
+    return given or ([NO_ANSWER] if isinstance(listed, Mapping) else [])
+
+
+def _distinct(answers: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, answers)))

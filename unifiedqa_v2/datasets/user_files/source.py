@@ -1,0 +1,64 @@
+"""Opens a user's file, and says where in it a mistake is."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.errors import UserError
+
+STANDARD_INPUT = "-"
+
+# A line with its number, from 1.
+Line = tuple[int, str]
+# A row with its place in the file, such as "line 7".
+PlacedRow = tuple[str, Mapping[str, object]]
+
+
+def error_at(path: str, place: str, cause: object) -> UserError:
+    return UserError(f"{path}, {place}: {cause}")
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[IO[bytes]]:
+    try:
+        with _open(path) as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror or error}") from error
+
+
+def read_lines(path: str, limit: int = limits.LINE_CHARACTERS) -> Iterator[Line]:
+    """Numbered lines, with every kind of line ending turned into a line feed."""
+    number = 0
+    with opened(path) as file, io.TextIOWrapper(file, encoding="utf-8-sig") as text:
+        try:
+            while line := text.readline(limit + 1):
+                number += 1
+                if len(line) > limit:
+                    cause = f"over the limit of {limit:,} characters"
+                    raise error_at(path, f"line {number}", cause)
+                if "\0" in line:
+                    raise _not_text(path, number, "holds a NUL, so is not UTF-8 text")
+                yield number, line
+        except UnicodeDecodeError as error:
+            # Text is decoded a block ahead of the lines that have been handed out.
+            number += 1 + error.object.count(b"\n", 0, error.start)
+            raise _not_text(path, number, "not UTF-8 text") from None
+
+
+def _not_text(path: str, number: int, cause: str) -> UserError:
+    return error_at(path, f"line {number}", f"{cause}; save the file as UTF-8")
+
+
+def _open(path: str) -> IO[bytes]:
+    if path == STANDARD_INPUT:
+        return sys.stdin.buffer
+    if path.startswith("gs://"):
+        # Not through epath, which may hand back a TensorFlow file that `io` cannot wrap.
+        import fsspec
+
+        return fsspec.filesystem("gs").open(path, "rb")
+    return open(path, "rb")

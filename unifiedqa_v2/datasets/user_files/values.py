@@ -1,0 +1,115 @@
+"""From a cell or a JSON value to text and lists, without reinterpreting what is written."""
+
+import ast
+import collections
+import datetime
+import decimal
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import SPAN_SEPARATOR
+
+# A table has no booleans but these words, in whichever case a spreadsheet gives them.
+BOOLEAN_WORDS = {"true": "yes", "false": "no"}
+
+# An item of a list as pandas or NumPy prints it into a cell: ['a', 'b'] or ['a' 'b'].
+_PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+""")
+_PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_PRINTED_ITEM.pattern})(?:[\s,]++|(?=\])))*+\]")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise UserError(f"the key {shown(key)} is given twice")
+    return found
+
+
+# Decimals stay as they are spelled: 1.50 is not 1.5.
+JSON = json.JSONDecoder(parse_float=str, object_pairs_hook=_without_repeats, strict=False)
+
+
+def shown(value: object) -> str:
+    """A value, short and on one line, for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def native(value: object) -> object:
+    """NumPy's arrays and scalars as Python's, and the NaN that pandas writes for a gap as None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def is_blank(value: object) -> bool:
+    value = native(value)
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def as_text(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> str:
+    value = native(value)
+    if value is None:
+        return ""
+    if not isinstance(value, str | int | float | decimal.Decimal | datetime.date | datetime.time):
+        kind = "an object" if isinstance(value, Mapping) else f"of type {type(value).__name__}"
+        raise UserError(f"{name} must be text, but is {kind}")
+    text = str(value)
+    limits.check(name, len(text), limit)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{name} holds half of a character (a lone surrogate)") from None
+    return text
+
+
+def as_list(value: object, name: str) -> list[object]:
+    """A list's items. A single value is a list of one, and SQuAD's {"text": ...} is its text."""
+    value = _unwrapped(value)
+    items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    limits.check(name, len(items), limits.LIST_ITEMS, "items")
+    return [_unwrapped(item) for item in items]
+
+
+def as_answer(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> str:
+    """One answer. A boolean is yes or no, and a list holds the spans of an answer with several."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    spans = (as_text(span, name, limit) for span in as_list(value, name))
+    return SPAN_SEPARATOR.join(
+        span.replace(SPAN_SEPARATOR, " ").strip() for span in spans if span.strip()
+    )
+
+
+def parse_cell(value: object, name: str) -> object:
+    """The list or object that a table's cell spells out. Anything else is left as it is."""
+    if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{")):
+        return value
+    limits.check(name, len(text), limits.CONTEXT_CHARACTERS)
+    try:
+        if not _PRINTED_LIST.fullmatch(text):
+            return JSON.decode(text)
+        items = as_list(_PRINTED_ITEM.findall(text), name)
+        return [_printed_item(str(item)) for item in items]
+    except (ValueError, SyntaxError, RecursionError):
+        raise UserError(
+            f"{name} {shown(text)} is not a list of at most {limits.LIST_ITEMS:,} items"
+            ' in the form ["one", "two"]'
+        ) from None
+
+
+def _printed_item(item: str) -> object:
+    if item.startswith("'"):
+        with warnings.catch_warnings(action="ignore"):  # Of escapes that Python does not know.
+            return ast.literal_eval(item)
+    return JSON.decode(item) if item.startswith('"') else item
+
+
+def _unwrapped(value: object) -> object:
+    return native(value["text"] if isinstance(value, Mapping) and "text" in value else value)
