@@ -1,6 +1,5 @@
 """Downloads a card's sources through TFDS, which shows progress, checks and keeps them."""
 
-import os
 import shutil
 
 import filelock
@@ -13,14 +12,12 @@ from unifiedqa_v2.datasets.cards import Source
 from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.errors import UserError
 
-# None of our datasets is in TFDS's own bucket, and looking for it stalls outside Google Cloud.
-os.environ.setdefault("NO_GCE_CHECK", "true")
-tfds.core.utils.gcs_utils._is_gcs_disabled = True
 # With TFDS's ten, each unreachable file of a mixture would take minutes to fail.
-downloader.MAX_RETRIES = 3
+_RETRIES = 3
 
 
 def download(source: Source) -> File:
+    downloader.MAX_RETRIES = _RETRIES
     folder = locations.cache_dir() / "downloads"
     known = checksums.UrlInfo(tfds.core.utils.Size(source.size), source.sha256.lower(), None)
     manager = tfds.download.DownloadManager(

@@ -31,8 +31,12 @@ _SCHEMA = pa.schema((f.name, _TYPES.get(f.name, pa.string())) for f in dataclass
 _FORMATS = {format.value: format for format in Format}
 
 
+def folder(name: str, data_dir: epath.Path) -> epath.Path:
+    return data_dir / "prepared" / name
+
+
 def path(name: str, split: str, data_dir: epath.Path) -> epath.Path:
-    return data_dir / "prepared" / name / f"{split}.parquet"
+    return folder(name, data_dir) / f"{split}.parquet"
 
 
 def is_prepared(name: str, split: str, data_dir: epath.Path) -> bool:
@@ -57,33 +61,27 @@ def fingerprint(name: str, split: str, data_dir: epath.Path) -> str:
 
 def examples(name: str, split: str, data_dir: epath.Path) -> Iterator[Example]:
     """Streams the examples in the publisher's order."""
-    # Counting raises now, not at the first example, if the split is not prepared.
-    indices = range(block_count(name, split, data_dir))
-    return itertools.chain.from_iterable(blocks(name, split, data_dir, indices))
+    count(name, split, data_dir)  # Raises now, not at the first example, if it is not prepared.
+
+    def stream() -> Iterator[Example]:
+        with _open(name, split, data_dir) as file:
+            for index in range(file.num_row_groups):
+                yield from _block(file, index)
+
+    return stream()
 
 
-def block_count(name: str, split: str, data_dir: epath.Path) -> int:
-    return -(-count(name, split, data_dir) // BLOCK_SIZE)
-
-
-def blocks(
-    name: str, split: str, data_dir: epath.Path, indices: Iterable[int]
-) -> Iterator[list[Example]]:
-    """Streams the chosen blocks. Block i starts at example i * BLOCK_SIZE."""
+def block(name: str, split: str, data_dir: epath.Path, index: int) -> list[Example]:
+    """The block that starts at example `index * BLOCK_SIZE`."""
     with _open(name, split, data_dir) as file:
-        for index in indices:
-            rows = file.read_row_group(index, use_threads=False).to_pylist()
-            for row in rows:
-                row["format"] = _FORMATS[row["format"]]
-                row["options"], row["answers"] = tuple(row["options"]), tuple(row["answers"])
-            yield [Example(**row) for row in rows]
+        return _block(file, index)
 
 
 def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]) -> int:
     """Replaces a split and returns its size. An error or an empty stream changes nothing."""
     stream = iter(stream)
-    block = list(itertools.islice(stream, BLOCK_SIZE))
-    if not block:
+    chunk = list(itertools.islice(stream, BLOCK_SIZE))
+    if not chunk:
         return 0
     final = path(name, split, data_dir)
     final.parent.mkdir(parents=True, exist_ok=True)
@@ -100,13 +98,13 @@ def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]
                 write_page_checksum=True,
             ) as writer,
         ):
-            while block:
-                columns = [[getattr(e, field) for e in block] for field in _SCHEMA.names]
+            while chunk:
+                columns = [[getattr(e, field) for e in chunk] for field in _SCHEMA.names]
                 batch = pa.record_batch(columns, schema=_SCHEMA)
                 writer.write_batch(batch)
                 digest.update(batch.serialize())
-                size += len(block)
-                block = list(itertools.islice(stream, BLOCK_SIZE))
+                size += len(chunk)
+                chunk = list(itertools.islice(stream, BLOCK_SIZE))
             writer.add_key_value_metadata(
                 {_VERSION_KEY: str(FORMAT_VERSION), _FINGERPRINT_KEY: digest.hexdigest()}
             )
@@ -114,6 +112,14 @@ def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]
     finally:
         draft.unlink(missing_ok=True)
     return size
+
+
+def _block(file: pq.ParquetFile, index: int) -> list[Example]:
+    rows = file.read_row_group(index, use_threads=False).to_pylist()
+    for row in rows:
+        row["format"] = _FORMATS[row["format"]]
+        row["options"], row["answers"] = tuple(row["options"]), tuple(row["answers"])
+    return [Example(**row) for row in rows]
 
 
 def _binary(file: epath.Path, mode: str) -> contextlib.AbstractContextManager:
