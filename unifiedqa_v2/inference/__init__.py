@@ -1,0 +1,1 @@
+"""From questions to answers: batching, decoding, scoring, and the UnifiedQA class."""

@@ -1,0 +1,1 @@
+"""The ways in which weights are stored. Each opens to a `StoredModel`."""

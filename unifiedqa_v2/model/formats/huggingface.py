@@ -1,0 +1,212 @@
+"""Hugging Face folders and repositories, in and out."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.formats import hub
+from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.model.formats.torch_pickle import TorchFile
+from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE, Vocabulary
+from unifiedqa_v2.model.weights import weight_specs
+
+# Gives the local path of one of a model's files, or None if it has no such file.
+Fetch = Callable[[str], Path | None]
+
+CONFIG_FILE = "config.json"
+_SHARD_BYTES = 2 * 10**9
+_EMBEDDING = "token_embedder/embedding"
+_CONFIG_KEYS = {
+    "emb_dim": "d_model",
+    "num_heads": "num_heads",
+    "head_dim": "d_kv",
+    "mlp_dim": "d_ff",
+    "num_encoder_layers": "num_layers",
+    "num_decoder_layers": "num_decoder_layers",
+    "vocab_size": "vocab_size",
+    "relative_buckets": "relative_attention_num_buckets",
+    "relative_max_distance": "relative_attention_max_distance",
+    "norm_epsilon": "layer_norm_epsilon",
+}
+_ACTIVATIONS = {"relu": ("relu",), "gated-gelu": ("gelu", "linear")}
+# Applied in order, these turn our name for a weight into transformers'.
+_RENAMES = [
+    (_EMBEDDING, "shared"),
+    ("decoder/logits_dense", "lm_head"),
+    ("relpos_bias/rel_embedding", "block/0/layer/0/SelfAttention/relative_attention_bias"),
+    (r"(en|de)coder_norm", "final_layer_norm"),
+    (r"(encoder/layers_\d+)/(pre_)?mlp", r"\1/layer/1/\2DenseReluDense"),
+    (r"(decoder/layers_\d+)/(pre_)?mlp", r"\1/layer/2/\2DenseReluDense"),
+    (r"/(pre_)?(self_)?attention(?=/|_layer)", r"/layer/0/\1SelfAttention"),
+    (r"/(pre_)?(cross|encoder_decoder)_attention", r"/layer/1/\1EncDecAttention"),
+    (r"pre_\w+_layer_norm", "layer_norm"),
+    (r"layers_(\d+)", r"block/\1"),
+    (r"/(?=query|key|value|out)(\w)\w+/", r"/\1/"),
+    (r"/(kernel|scale)$", ""),
+]
+
+
+def _their_name(name: str) -> str:
+    for pattern, replacement in _RENAMES:
+        name = re.sub(pattern, replacement, name)
+    return name.replace("/", ".") + ".weight"
+
+
+class _SafetensorsFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        try:
+            with safetensors.safe_open(self.path, "numpy") as file:
+                return {
+                    name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()
+                }
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{self.path} is damaged or cut off: {error}") from None
+
+    def read(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
+        # Opened for each read, so that the pages that it maps are given back at once.
+        with safetensors.safe_open(self.path, "numpy") as file:
+            whole = all(part == slice(None) for part in index)
+            return file.get_tensor(name) if whole else file.get_slice(name)[index]
+
+
+def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
+    config = _config(source, _read_json(_require(source, fetch, CONFIG_FILE)))
+    files, shapes = {}, {}
+    for file in _weight_files(source, fetch):
+        found = file.shapes()
+        shapes |= found
+        files |= dict.fromkeys(found, file)
+
+    names = {}
+    for name, spec in weight_specs(config).items():
+        theirs = names[name] = _their_name(name)
+        expected = spec.shape if name == _EMBEDDING else spec.shape[::-1]
+        if shapes.get(theirs) != expected:
+            found_shape = shapes.get(theirs, "missing")
+            raise UserError(f"{source}: {theirs} is {found_shape}, but its config needs {expected}")
+
+    def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
+        file = files[names[name]]
+        if name == _EMBEDDING:
+            return file.read(names[name], index)
+        return file.read(names[name], index[::-1]).T
+
+    return StoredModel(config=config, vocabulary=_vocabulary(source, fetch), read=read)
+
+
+def _config(source: str, settings: dict[str, Any]) -> T5Config:
+    if settings.get("model_type", "t5") not in ("t5", "mt5"):
+        raise UserError(f"{source} is a {settings['model_type']} model, not a T5")
+    feed_forward = settings.get("feed_forward_proj", "relu")
+    if feed_forward not in _ACTIVATIONS:
+        raise UserError(f"{source}: feed_forward_proj is {feed_forward}, not relu or gated-gelu")
+    given = {ours: settings[key] for ours, key in _CONFIG_KEYS.items() if settings.get(key)}
+    # transformers 5 saves tie_word_embeddings as true for every T5, and the truth beside it.
+    tied = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    try:
+        return T5Config(
+            **{"num_decoder_layers": settings.get("num_layers")} | given,
+            mlp_activations=_ACTIVATIONS[feed_forward],
+            logits_via_embedding=tied,
+        )
+    except TypeError as error:
+        raise UserError(f"{source}: {CONFIG_FILE} does not describe a T5: {error}") from None
+
+
+def _weight_files(source: str, fetch: Fetch) -> list[_SafetensorsFile | TorchFile]:
+    for name, opener in [("model.safetensors", _SafetensorsFile), ("pytorch_model.bin", TorchFile)]:
+        if path := fetch(name):
+            return [opener(path)]
+        if index := fetch(f"{name}.index.json"):
+            shards = sorted(set(_read_json(index)["weight_map"].values()))
+            return [opener(_require(source, fetch, shard)) for shard in shards]
+    raise UserError(f"{source} has neither model.safetensors nor pytorch_model.bin")
+
+
+def _vocabulary(source: str, fetch: Fetch) -> Vocabulary:
+    if path := fetch(VOCABULARY_FILE):
+        return Vocabulary(path.read_bytes())
+    # transformers 5 saves only tokenizer.json, which will do if it lists the usual pieces.
+    if path := fetch("tokenizer.json"):
+        standard = hub.standard_vocabulary()
+        pieces = standard.processor.id_to_piece(list(range(len(standard.processor))))
+        if [entry[0] for entry in _read_json(path)["model"]["vocab"]][: len(pieces)] == pieces:
+            return standard
+    raise UserError(f"{source} has no {VOCABULARY_FILE}: copy it from the model it was made from")
+
+
+def _require(source: str, fetch: Fetch, filename: str) -> Path:
+    if path := fetch(filename):
+        return path
+    raise UserError(f"{source} has no {filename}")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+
+
+def write_huggingface(model: StoredModel, folder: Path) -> None:
+    """Writes one shard at a time, so that memory does not grow with the model."""
+    shards = list(_shards(model.config))
+    weight_map = {}
+    for number, names in enumerate(shards, 1):
+        suffix = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
+        tensors = {}
+        for name in names:
+            weight = model.read(name, ())
+            weight = weight if name == _EMBEDDING else weight.T
+            tensors[_their_name(name)] = np.ascontiguousarray(weight, np.float32)
+        filename = f"model{suffix}.safetensors"
+        safetensors.numpy.save_file(tensors, folder / filename, {"format": "pt"})
+        weight_map |= dict.fromkeys(tensors, filename)
+
+    feed_forward = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}
+    documents: dict[str, Any] = {
+        CONFIG_FILE: {
+            "model_type": "t5",
+            "architectures": ["T5ForConditionalGeneration"],
+            **{theirs: getattr(model.config, ours) for ours, theirs in _CONFIG_KEYS.items()},
+            "feed_forward_proj": feed_forward[model.config.mlp_activations],
+            "tie_word_embeddings": model.config.logits_via_embedding,
+            "decoder_start_token_id": PAD_ID,
+            "pad_token_id": PAD_ID,
+            "eos_token_id": EOS_ID,
+        },
+        "tokenizer_config.json": {
+            "tokenizer_class": "T5Tokenizer",
+            "model_max_length": model.lengths.inputs,
+        },
+    }
+    if len(shards) > 1:
+        documents["model.safetensors.index.json"] = {"metadata": {}, "weight_map": weight_map}
+    for filename, document in documents.items():
+        (folder / filename).write_text(json.dumps(document, indent=2))
+    (folder / VOCABULARY_FILE).write_bytes(model.vocabulary.serialized)
+
+
+def _shards(config: T5Config) -> Iterator[list[str]]:
+    names: list[str] = []
+    filled = 0
+    for name, spec in weight_specs(config).items():
+        size = 4 * math.prod(spec.shape)
+        if names and filled + size > _SHARD_BYTES:
+            yield names
+            names, filled = [], 0
+        names.append(name)
+        filled += size
+    yield names

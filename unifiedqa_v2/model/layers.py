@@ -1,0 +1,209 @@
+"""The layers of T5. Each is built around its weights, named as in `weights.py`.
+
+Dimensions: b batch, h heads, q queries, t keys, k head size, d model size, f hidden size.
+"""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import ArrayLike, DTypeLike
+
+from unifiedqa_v2.model import attention
+from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.dropout import LayerMasks
+from unifiedqa_v2.model.sharding import constrain
+from unifiedqa_v2.model.weights import Weights, mlp_inputs
+
+ACTIVATIONS = {"relu": jax.nn.relu, "gelu": jax.nn.gelu, "linear": jax.nn.identity}
+
+
+def _dense(x: jax.Array, kernel: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
+    # With more than two axes, XLA on a CPU copies and transposes `x` for the kernel's gradient.
+    flat = jnp.matmul(x.reshape(-1, x.shape[-1]), kernel, preferred_element_type=dtype)
+    return flat.reshape(*x.shape[:-1], -1)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
+        self.scale = nnx.Param(weights[f"{name}/scale"])
+        self.epsilon = config.norm_epsilon
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        wide = constrain(x, "batch").astype(jnp.float32)
+        normed = wide * jax.lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + self.epsilon)
+        return constrain((normed * self.scale[...]).astype(x.dtype), "batch")
+
+
+class Mlp(nnx.Module):
+    def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
+        self.inputs = nnx.List(
+            nnx.Param(weights[f"{name}/{kernel}/kernel"]) for kernel in mlp_inputs(config)
+        )
+        self.output = nnx.Param(weights[f"{name}/wo/kernel"])
+        self.activations = config.mlp_activations
+
+    def __call__(self, x_bqd: jax.Array, hidden_mask: ArrayLike) -> jax.Array:
+        branches = (
+            ACTIVATIONS[activation](constrain(_dense(x_bqd, kernel[...]), "batch", None, "mlp"))
+            for activation, kernel in zip(self.activations, self.inputs, strict=True)
+        )
+        return _dense(functools.reduce(operator.mul, branches) * hidden_mask, self.output[...])
+
+
+def _to_heads(x_btd: jax.Array, kernel: jax.Array, heads: int) -> jax.Array:
+    projected = _dense(x_btd, kernel).reshape(*x_btd.shape[:2], heads, -1)
+    return constrain(projected.swapaxes(1, 2), "batch", "heads")
+
+
+def _from_heads(x_bhqk: jax.Array, kernel: jax.Array) -> jax.Array:
+    joined = constrain(x_bhqk, "batch", "heads").swapaxes(1, 2)
+    return _dense(joined.reshape(*joined.shape[:2], -1), kernel)
+
+
+class EncoderAttention(nnx.Module):
+    def __init__(self, config: T5Config, weights: Weights, name: str, kernel: str) -> None:
+        self.query, self.key, self.value, self.out = (
+            nnx.Param(weights[f"{name}/{part}/kernel"]) for part in ("query", "key", "value", "out")
+        )
+        self.heads = config.num_heads
+        self.kernel = kernel
+
+    def __call__(
+        self, x_btd: jax.Array, bias: jax.Array, segments_bt: jax.Array, key_mask: ArrayLike
+    ) -> jax.Array:
+        query, key, value = (
+            _to_heads(x_btd, kernel[...], self.heads)
+            for kernel in (self.query, self.key, self.value)
+        )
+        # Dropping a key for every query equals dropping its value, which any kernel can do.
+        mixed = attention.attend_within_segments(
+            query, key, value * key_mask, bias, segments_bt, self.kernel
+        )
+        return _from_heads(mixed, self.out[...])
+
+
+class DecoderAttention(nnx.Module):
+    """Attention from a few queries to a memory that it need not project.
+
+    With fewer queries than the head size, it is cheaper to carry each query through the key
+    weights, and to apply the value weights after the weighted sum. Decoding then needs no
+    cache of keys and values.
+    """
+
+    def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
+        by_head = (config.emb_dim, config.num_heads, config.head_dim)
+        self.query = nnx.Param(weights[f"{name}/query/kernel"])
+        self.key_hkd = nnx.Param(weights[f"{name}/key/kernel"].reshape(by_head).transpose(1, 2, 0))
+        self.value_hdk = nnx.Param(weights[f"{name}/value/kernel"].reshape(by_head).swapaxes(0, 1))
+        self.out = nnx.Param(weights[f"{name}/out/kernel"])
+
+    def __call__(
+        self,
+        x_bqd: jax.Array,
+        memory_btd: jax.Array,
+        bias: ArrayLike,
+        visible: jax.Array,
+        key_mask: ArrayLike = 1.0,
+    ) -> jax.Array:
+        key_hkd, value_hdk = self.key_hkd[...], self.value_hdk[...]
+        heads, head_dim, _ = key_hkd.shape
+        query = _to_heads(x_bqd, self.query[...], heads)
+        if x_bqd.shape[1] < head_dim:
+            folded = constrain(jnp.einsum("bhqk,hkd->bhqd", query, key_hkd), "batch", "heads")
+            scores = jnp.einsum("bhqd,btd->bhqt", folded, memory_btd)
+            weights = attention.attention_weights(scores, bias, visible)
+            weights *= jnp.swapaxes(key_mask, 2, 3) if jnp.ndim(key_mask) else key_mask
+            summed = constrain(jnp.einsum("bhqt,btd->bhqd", weights, memory_btd), "batch", "heads")
+            mixed = jnp.einsum("bhqd,hdk->bhqk", summed, value_hdk)
+        else:
+            key = constrain(jnp.einsum("btd,hkd->bhtk", memory_btd, key_hkd), "batch", "heads")
+            value = constrain(jnp.einsum("btd,hdk->bhtk", memory_btd, value_hdk), "batch", "heads")
+            mixed = attention.attend(query, key, value * key_mask, bias, visible)
+        return _from_heads(mixed, self.out[...])
+
+
+class EncoderLayer(nnx.Module):
+    def __init__(self, config: T5Config, weights: Weights, name: str, kernel: str) -> None:
+        self.attention_norm = RMSNorm(config, weights, f"{name}/pre_attention_layer_norm")
+        self.attention = EncoderAttention(config, weights, f"{name}/attention", kernel)
+        self.mlp_norm = RMSNorm(config, weights, f"{name}/pre_mlp_layer_norm")
+        self.mlp = Mlp(config, weights, f"{name}/mlp")
+
+    def __call__(
+        self, x_btd: jax.Array, masks: LayerMasks, bias: jax.Array, segments_bt: jax.Array
+    ) -> jax.Array:
+        attended = self.attention(self.attention_norm(x_btd), bias, segments_bt, masks.keys)
+        x_btd += attended * masks.attention
+        return constrain(x_btd + self.mlp(self.mlp_norm(x_btd), masks.hidden) * masks.mlp, "batch")
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
+        self.attention_norm = RMSNorm(config, weights, f"{name}/pre_self_attention_layer_norm")
+        self.attention = DecoderAttention(config, weights, f"{name}/self_attention")
+        self.cross_norm = RMSNorm(config, weights, f"{name}/pre_cross_attention_layer_norm")
+        self.cross = DecoderAttention(config, weights, f"{name}/encoder_decoder_attention")
+        self.mlp_norm = RMSNorm(config, weights, f"{name}/pre_mlp_layer_norm")
+        self.mlp = Mlp(config, weights, f"{name}/mlp")
+
+    def __call__(
+        self,
+        y_bqd: jax.Array,
+        masks: LayerMasks,
+        bias: jax.Array,
+        visible: jax.Array,
+        memory_btd: jax.Array,
+        memory_visible: jax.Array,
+    ) -> jax.Array:
+        """Reads whole targets. Here b counts chunks; self-attention joins those of a pack."""
+        packs = self.attention_norm(y_bqd).reshape(len(visible), -1, y_bqd.shape[-1])
+        attended = self.attention(packs, packs, bias, visible, masks.keys).reshape(y_bqd.shape)
+        return self._finish(y_bqd + attended * masks.attention, masks, memory_btd, memory_visible)
+
+    def step(
+        self,
+        y_b1d: jax.Array,
+        cache_btd: jax.Array,
+        position: jax.Array,
+        bias: jax.Array,
+        memory_btd: jax.Array,
+        memory_visible: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Reads one token. The cache holds self-attention's inputs at the positions before."""
+        normed = self.attention_norm(y_b1d)
+        cache_btd = jax.lax.dynamic_update_slice_in_dim(cache_btd, normed, position, 1)
+        visible = jnp.arange(cache_btd.shape[1]) <= position
+        y_b1d += self.attention(normed, cache_btd, bias, visible)
+        y_b1d = self._finish(y_b1d, LayerMasks(), memory_btd, memory_visible)
+        return y_b1d, constrain(cache_btd, "batch")
+
+    def _finish(
+        self, y_bqd: jax.Array, masks: LayerMasks, memory_btd: jax.Array, visible: jax.Array
+    ) -> jax.Array:
+        attended = self.cross(self.cross_norm(y_bqd), memory_btd, 0.0, visible, masks.memory_keys)
+        y_bqd += attended * masks.cross_attention
+        return constrain(y_bqd + self.mlp(self.mlp_norm(y_bqd), masks.hidden) * masks.mlp, "batch")
+
+
+class Embeddings(nnx.Module):
+    """Tokens in, and logits out."""
+
+    def __init__(self, config: T5Config, weights: Weights) -> None:
+        self.table = nnx.Param(weights["token_embedder/embedding"])
+        self.norm = RMSNorm(config, weights, "decoder/decoder_norm")
+        tied = config.logits_via_embedding
+        self.output = nnx.Param(
+            self.table[...].T if tied else weights["decoder/logits_dense/kernel"]
+        )
+        self.output_scale = config.emb_dim**-0.5 if tied else 1.0
+
+    def __call__(self, tokens_bt: jax.Array) -> jax.Array:
+        return constrain(self.table[...][tokens_bt], "batch")
+
+    def logits(self, y_bqd: jax.Array, mask: ArrayLike = 1.0) -> jax.Array:
+        normed = self.norm(y_bqd) * mask * self.output_scale
+        logits = _dense(normed, self.output[...], jnp.float32)
+        return constrain(logits, "batch", None, "vocab")

@@ -1,0 +1,45 @@
+"""T5's relative position bias.
+
+It depends on distance alone, so one bias serves every row, however the row is packed.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from unifiedqa_v2.model.config import T5Config
+
+
+class RelativeBias(nnx.Module):
+    def __init__(self, config: T5Config, table: jax.Array, *, bidirectional: bool) -> None:
+        self.table = nnx.Param(table)
+        self.max_distance = config.relative_max_distance
+        self.bidirectional = bidirectional
+
+    def __call__(self, length: int) -> jax.Array:
+        """[heads, length, length], for every query and key."""
+        # Rows one shorter than the period shift by one each. Unlike a gather of length^2
+        # entries, this has a gradient that is a plain sum.
+        period = 2 * length
+        by_offset = self._at((np.arange(period) + length) % period - length)
+        skewed = jnp.tile(by_offset, length)[:, : length * (period - 1)]
+        return skewed.reshape(-1, length, period - 1)[:, :, :length]
+
+    def row(self, position: jax.Array, length: int) -> jax.Array:
+        """[heads, 1, length], for the query at one position."""
+        by_offset = self._at(np.arange(1 - length, length))
+        return jax.lax.dynamic_slice_in_dim(by_offset, length - 1 - position, length, 1)[:, None]
+
+    def _at(self, offsets: np.ndarray) -> jax.Array:
+        """The bias of keys that lie `offsets` after their query."""
+        buckets = self.table.shape[1]
+        if self.bidirectional:
+            buckets //= 2
+            first, distances = buckets * (offsets > 0), np.abs(offsets)
+        else:
+            first, distances = np.zeros_like(offsets), np.maximum(-offsets, 0)
+        exact = buckets // 2
+        growth = np.log2(np.maximum(distances, 1) / exact) / np.log2(self.max_distance / exact)
+        far = np.minimum(exact + (growth * (buckets - exact)).astype(int), buckets - 1)
+        return self.table[...][:, first + np.where(distances < exact, distances, far)]

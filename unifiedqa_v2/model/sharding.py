@@ -1,0 +1,82 @@
+"""The device mesh, and the one table that maps logical axes onto it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Axes = Sequence[str | None]
+
+RULES: dict[str, str | tuple[str, ...]] = {
+    "batch": ("data", "fsdp"),
+    # Only weights name this axis. Activations keep their features whole.
+    "embed": "fsdp",
+    "heads": "model",
+    "mlp": "model",
+    "vocab": "model",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class MeshShape:
+    """Devices that copy the weights, that share them out, and that split each product."""
+
+    data: int = 1
+    fsdp: int = 1
+    model: int = 1
+
+    @property
+    def batch_shards(self) -> int:
+        return self.data * self.fsdp
+
+    @property
+    def weight_shards(self) -> int:
+        return self.fsdp * self.model
+
+
+def count_slices(devices: Sequence[jax.Device]) -> int:
+    """Groups of devices with fast links inside: TPU slices, or GPU nodes."""
+    return len({getattr(device, "slice_index", 0) for device in devices})
+
+
+def make_mesh(shape: MeshShape, devices: Sequence[jax.Device]) -> Mesh:
+    """Lays the devices out so that the links between slices carry the outermost axes."""
+    sizes = dataclasses.astuple(shape)
+    slices = count_slices(devices)
+    if slices == 1:
+        grid = mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    else:
+        across = []
+        for size in sizes:
+            across.append(math.gcd(size, slices))
+            slices //= across[-1]
+        within = [size // outer for size, outer in zip(sizes, across, strict=True)]
+        grid = mesh_utils.create_hybrid_device_mesh(
+            within, across, devices, allow_split_physical_axes=True
+        )
+    return Mesh(grid, ("data", "fsdp", "model"))
+
+
+def partition(axes: Axes) -> PartitionSpec:
+    return PartitionSpec(*(RULES[axis] if axis else None for axis in axes))
+
+
+def sharding(mesh: Mesh, *axes: str | None) -> NamedSharding:
+    """With no axes, every device holds the whole array."""
+    return NamedSharding(mesh, partition(axes))
+
+
+def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
+    """Pins the leading axes of an activation, where there is a mesh to pin them to."""
+    if jax.sharding.get_abstract_mesh().size <= 1:
+        return x
+    return jax.lax.with_sharding_constraint(x, partition(axes))
+
+
+def distribute(array: np.ndarray, mesh: Mesh, *axes: str | None) -> jax.Array:
+    """Puts an array that every process has worked out alike onto the devices."""
+    return jax.make_array_from_callback(array.shape, sharding(mesh, *axes), array.__getitem__)

@@ -1,0 +1,1 @@
+"""From token cache to checkpoint: batches, the compiled step and the loop."""

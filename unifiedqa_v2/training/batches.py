@@ -1,0 +1,81 @@
+"""Arranges one step's rows for the devices: into microbatches and packs of a fixed shape."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from unifiedqa_v2.model.packing import CHUNK_LENGTH, Inputs, pack_inputs, pack_targets
+from unifiedqa_v2.training.step import Batch
+from unifiedqa_v2.training.stream import Row, chunks_needed, deal
+
+# Past this many target tokens in a row, short chunks would each read the row at too high a cost.
+_LONG_TARGETS = 48
+_MOST_ROWS_IN_PACK = 8
+_GROWTH = 1.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BatchShape:
+    microbatches: int
+    packs: int
+    rows: int
+    length: int
+    chunks: int
+    chunk_length: int
+
+
+def fit_shape(
+    sample: Sequence[Sequence[Row]], *, length: int, microbatches: int, shards: int
+) -> BatchShape:
+    """The smallest shape that holds each step in the sample, for this many shards of the batch."""
+    counts = np.array([chunks_needed(row, 1) for step in sample for row in step])
+    shard_rows = math.ceil(len(sample[0]) / (microbatches * shards))
+    if counts.mean() > _LONG_TARGETS:
+        chunk_length = max(64, CHUNK_LENGTH * math.ceil(np.quantile(counts, 0.9) / CHUNK_LENGTH))
+    else:
+        chunk_length = CHUNK_LENGTH
+    # Self-attention in the decoder spans a pack, so a pack's targets should stay few.
+    most = max(1, min(_MOST_ROWS_IN_PACK, int(length / counts.mean())))
+    rows = max(rows for rows in range(1, most + 1) if shard_rows % rows == 0)
+    shape = BatchShape(
+        microbatches=microbatches,
+        packs=shards * shard_rows // rows,
+        rows=rows,
+        length=length,
+        chunks=0,
+        chunk_length=chunk_length,
+    )
+    # One chunk to spare keeps nearly every later step within the one compiled shape.
+    return dataclasses.replace(shape, chunks=1 + max(_deal(step, shape)[1] for step in sample))
+
+
+def make_batch(rows: Sequence[Row], shape: BatchShape) -> Batch:
+    """Nothing is cut: the rare step with more targets than the shape holds gets a larger one."""
+    packs, needed = _deal(rows, shape)
+    chunks = shape.chunks
+    while chunks < needed:
+        chunks = math.ceil(chunks * _GROWTH)
+
+    row_ids = np.zeros((len(packs), shape.rows), np.int32)
+    parts = []
+    for number, pack in enumerate(packs):
+        row_ids[number, : len(pack)] = pack
+        inputs = [[tokens for tokens, _ in rows[row]] for row in pack]
+        targets = [list(enumerate((tokens for _, tokens in rows[row]), 1)) for row in pack]
+        parts.append(
+            (
+                pack_inputs(inputs, shape.rows, shape.length),
+                pack_targets(targets, chunks, shape.chunk_length),
+            )
+        )
+    stacked: tuple[Inputs, ...] = jax.tree.map(lambda *fields: np.stack(fields), *parts)
+    batch = Batch._make([*stacked, row_ids, np.zeros(len(packs), bool)])
+    return jax.tree.map(lambda x: x.reshape(shape.microbatches, shape.packs, *x.shape[1:]), batch)
+
+
+def _deal(rows: Sequence[Row], shape: BatchShape) -> tuple[list[list[int]], int]:
+    needs = [chunks_needed(row, shape.chunk_length) for row in rows]
+    return deal(needs, shape.microbatches * shape.packs, shape.rows)

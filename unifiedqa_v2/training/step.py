@@ -1,0 +1,131 @@
+"""The compiled training step: loss, gradients over microbatches, and Adafactor."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from unifiedqa_v2.model.config import Execution, T5Config
+from unifiedqa_v2.model.dropout import Dropout
+from unifiedqa_v2.model.packing import Inputs, Targets
+from unifiedqa_v2.model.sharding import constrain, sharding
+from unifiedqa_v2.model.t5 import T5
+from unifiedqa_v2.model.weights import Weights, abstract_weights, weight_specs
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    learning_rate: float
+    dropout_rate: float
+    z_loss: float
+    decay_rate: float
+
+
+class Batch(NamedTuple):
+    """Every array starts with [microbatches, packs]."""
+
+    inputs: Inputs
+    targets: Targets
+    # Each row's place in the global batch, which seeds its dropout.
+    row_ids: Any
+    # A process sets its own packs' to ask all processes to stop after the same step.
+    stop: Any
+
+
+class State(NamedTuple):
+    weights: Weights
+    # Adafactor's step count and second moments, as optax's FactoredState names them.
+    optimizer: dict[str, Any]
+
+
+class Metrics(NamedTuple):
+    loss: jax.Array
+    gradient_norm: jax.Array
+    stop: jax.Array
+
+
+def summed_loss(model: T5, batch: Batch, z_loss: float, dropout: Dropout | None) -> jax.Array:
+    """Cross-entropy, and the z-loss that keeps logits near log-probabilities, for one microbatch."""
+    logits = model(batch.inputs, batch.targets, dropout)
+    log_z = jax.nn.logsumexp(logits, -1)
+    # A select, unlike a gather, stays local where the vocabulary is sharded.
+    is_gold = batch.targets.decoder_target_tokens[..., None] == jnp.arange(logits.shape[-1])
+    losses = log_z - jnp.sum(logits, -1, where=is_gold) + z_loss * log_z**2
+    return jnp.sum(losses, where=batch.targets.decoder_segment_ids > 0)
+
+
+class TrainStep:
+    def __init__(
+        self, config: T5Config, execution: Execution, hyperparameters: Hyperparameters, mesh: Mesh
+    ) -> None:
+        self.config = config
+        self.execution = execution
+        self.hyperparameters = hyperparameters
+        self.mesh = mesh
+        # The other defaults of optax are T5's: clipping at 1, scaling by the weight's size, and
+        # factoring of dimensions from 128.
+        self.optimizer = optax.adafactor(
+            hyperparameters.learning_rate, decay_rate=hyperparameters.decay_rate
+        )
+
+        weights = abstract_weights(config, mesh)
+        # Factored moments are vectors, too small to be worth sharding.
+        moments = jax.tree.map(
+            lambda moment: moment.update(sharding=sharding(mesh)),
+            jax.eval_shape(self._initial_moments, weights),
+        )
+        self.abstract_state = State(weights, moments)
+        shardings = jax.tree.map(lambda array: array.sharding, self.abstract_state)
+        self.jitted = jax.jit(
+            self._update, donate_argnums=0, out_shardings=(shardings, sharding(mesh))
+        )
+
+    def initial_state(self, weights: Weights) -> State:
+        moments = jax.jit(self._initial_moments, out_shardings=sharding(self.mesh))(weights)
+        return State(weights, moments)
+
+    def __call__(self, state: State, batch: Batch, seed: int) -> tuple[State, Metrics]:
+        with jax.set_mesh(self.mesh):
+            return self.jitted(state, batch, seed)
+
+    def loss_and_gradients(
+        self, weights: Weights, batch: Batch, key: jax.Array
+    ) -> tuple[jax.Array, Weights]:
+        """The mean loss per target token of the whole batch, and its gradient."""
+        rate, z_loss = self.hyperparameters.dropout_rate, self.hyperparameters.z_loss
+        tokens = jnp.sum(batch.targets.decoder_segment_ids > 0)
+        specs = weight_specs(self.config)
+
+        @jax.value_and_grad
+        def differentiate(weights: Weights, microbatch: Batch) -> jax.Array:
+            row_keys = jax.vmap(functools.partial(jax.random.fold_in, key))(
+                microbatch.row_ids.ravel()
+            )
+            model = T5(self.config, weights, self.execution)
+            dropout = Dropout(rate, row_keys) if rate else None
+            return summed_loss(model, microbatch, z_loss, dropout) / tokens
+
+        def accumulate(totals: Any, microbatch: Batch) -> tuple[Any, None]:
+            loss, gradients = jax.tree.map(jnp.add, totals, differentiate(weights, microbatch))
+            return (loss, {n: constrain(g, *specs[n].axes) for n, g in gradients.items()}), None
+
+        zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, weights)
+        # One microbatch unrolls, and the sum with zeros then costs no memory.
+        return jax.lax.scan(accumulate, zeros, batch, unroll=len(batch.stop) == 1)[0]
+
+    def _initial_moments(self, weights: Weights) -> dict[str, Any]:
+        return self.optimizer.init(weights)[0]._asdict()
+
+    def _update(self, state: State, batch: Batch, seed: jax.Array) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.key(seed), state.optimizer["count"])
+        loss, gradients = self.loss_and_gradients(state.weights, batch, key)
+        _, *stateless = self.optimizer.init(state.weights)
+        updates, (moments, *_) = self.optimizer.update(
+            gradients, (optax.FactoredState(**state.optimizer), *stateless), state.weights
+        )
+        state = State(optax.apply_updates(state.weights, updates), moments._asdict())
+        return state, Metrics(loss, optax.tree.norm(gradients), jnp.any(batch.stop))
