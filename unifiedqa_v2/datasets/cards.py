@@ -171,10 +171,12 @@ def _card(path: Path, keys: dict[str, Any]) -> Card:
     keys["layouts"] = tuple(_layout(path, table) for table in layouts)
     keys["sources"] = tuple(_source(path, table) for table in keys.get("sources", ()))
     keys["format"] = Format(keys["format"])
-    result = Card(name=path.stem, path=path, **keys)
-    if result.eval_split not in result.splits and "eval_split" in keys:
-        raise UserError(f"{path}: eval_split must be one of {', '.join(result.splits)}")
-    return result
+    splits = {split for layout in keys["layouts"] for split in layout.splits}
+    if "eval_split" in keys and keys["eval_split"] not in splits:
+        raise UserError(f"{path}: eval_split must be one of {', '.join(sorted(splits))}")
+    if "test" in splits and "validation" not in splits:
+        keys.setdefault("eval_split", "test")
+    return Card(name=path.stem, path=path, **keys)
 
 
 def _layout(path: Path, table: Any) -> Layout:

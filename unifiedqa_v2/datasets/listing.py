@@ -25,7 +25,13 @@ def describe(name: str | None, data_dir: epath.Path) -> str:
 
 
 def summarise(outcome: Outcome, data_dir: epath.Path) -> str:
-    parts = [", ".join(f"{count:,} {split}" for split, count in outcome.counts.items())]
+    written = []
+    for split, count in outcome.counts.items():
+        unlabelled = outcome.unlabelled[split]
+        written.append(
+            f"{count:,} {split}" + (f" ({unlabelled:,} unlabelled)" if unlabelled else "")
+        )
+    parts = [", ".join(written)]
     for split, reason in outcome.missing.items():
         kept = prepared.is_prepared(outcome.name, split, data_dir)
         parts.append(f"{split} {'is kept from before' if kept else 'is missing'} ({reason})")

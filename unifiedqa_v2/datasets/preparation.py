@@ -25,6 +25,8 @@ class Outcome:
     name: str
     # The questions written, by split.
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    # How many of those have no gold answer.
+    unlabelled: dict[str, int] = dataclasses.field(default_factory=dict)
     # For each split that was not written, the reason.
     missing: dict[str, str] = dataclasses.field(default_factory=dict)
     error: str = ""
@@ -74,7 +76,7 @@ def prepare(card: Card, data_dir: epath.Path, folder: epath.Path | None = None) 
                 reading = Split(card, split, [_chosen(p, found[p]) for p in patterns])
                 stream = reading.read(READERS[layout.reader], layout.settings)
                 if count := prepared.write(card.name, split, data_dir, stream):
-                    outcome.counts[split] = count
+                    outcome.counts[split], outcome.unlabelled[split] = count, reading.unlabelled
                     break
                 reasons.append(f"no {split} questions in {patterns[0]}")
             else:

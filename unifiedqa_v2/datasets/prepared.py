@@ -40,11 +40,11 @@ def path(name: str, split: str, data_dir: epath.Path) -> epath.Path:
 
 
 def is_prepared(name: str, split: str, data_dir: epath.Path) -> bool:
+    """Whether the split is there, whole and in this version's format."""
     try:
-        fingerprint(name, split, data_dir)
+        return path(name, split, data_dir).exists() and count(name, split, data_dir) > 0
     except UserError:
         return False
-    return True
 
 
 def count(name: str, split: str, data_dir: epath.Path) -> int:

@@ -11,6 +11,8 @@ _EXTRA_IDS = 100
 class LazyVocabulary(seqio.SentencePieceVocabulary):
     """The file in UQA_VOCABULARY, or else the one that every original T5 shares."""
 
+    _path: str
+
     def __init__(self) -> None:
         super().__init__("", extra_ids=_EXTRA_IDS)
 
@@ -25,7 +27,7 @@ class LazyVocabulary(seqio.SentencePieceVocabulary):
 
     @_sentencepiece_model_file.setter
     def _sentencepiece_model_file(self, path: str) -> None:
-        self._path: str = path
+        self._path = path
 
     def __eq__(self, other: object) -> bool:
         """seqio compares paths, and would refuse to mix with another copy of the same file."""

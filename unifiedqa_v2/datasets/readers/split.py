@@ -1,7 +1,6 @@
 """What a reader is given: a split's files as streams of records, and a way to make Examples."""
 
 import csv
-import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeVar
@@ -12,13 +11,15 @@ import ijson
 from unifiedqa_v2.datasets.cards import Card
 from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example
+from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example, Format
 
-# The longest line or CSV cell. The longest in the catalogue has some tens of thousands.
-MAX_RECORD_CHARACTERS = 1 << 24
+# For a line or a CSV cell. A long passage with its questions has some tens of thousands.
+MAX_LINE_BYTES = 1 << 24
+MAX_JSON_DEPTH = 100
 
 Reader = Callable[..., Iterator[Example]]
 _Record = TypeVar("_Record")
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 # What parsing a broken file raises, or indexing a record of another shape than the reader expects.
 _BAD_DATA = (
@@ -38,19 +39,23 @@ class Split:
         self.name = name
         self.parts = parts
         self.format = card.format
+        self.unlabelled = 0
         self._card = card
         self._places: dict[int, str] = {}
         self._count = 0
 
     def read(self, reader: Reader, settings: Mapping[str, Any]) -> Iterator[Example]:
         try:
-            yield from reader(self, **settings)
+            for example in reader(self, **settings):
+                self._count += 1
+                self.unlabelled += not example.answers
+                yield example
         except UserError:
             raise
         except _BAD_DATA as error:
-            cause = f"missing {error}" if isinstance(error, KeyError) else str(error)
+            cause = f"missing {error}" if isinstance(error, KeyError) else str(error) or repr(error)
             place = " with ".join(self._places.values()) or self.parts[0][-1].name
-            raise UserError(f"{place}: {cause.strip().splitlines()[0]}") from None
+            raise UserError(f"{place}: {cause.splitlines()[0]}") from None
 
     def example(
         self,
@@ -65,21 +70,22 @@ class Split:
         laid_out: str = "",
     ) -> Example:
         """An answer is a text, or a list of spans. Without an id, questions count from 0."""
-        if isinstance(options, str) or isinstance(answers, str):
-            raise TypeError("expected a list, found a text")
+        if isinstance(options, str | dict) or isinstance(answers, str | dict):
+            raise TypeError("expected a list of options or answers")
         question = question.strip()
         if self._card.add_question_mark and "?" not in question:
             question += "?"
         choices = tuple(map(_one_line, options))
+        if bool(choices) != (self.format is Format.MULTIPLE_CHOICE):
+            raise ValueError(f"the format is {self.format}, but there are {len(choices)} options")
         golds = [
             _one_line(answer)
             if isinstance(answer, str)
             else SPAN_SEPARATOR.join(filter(None, map(_one_line, answer)))
             for answer in answers
         ]
-        self._count += 1
         example = Example(
-            id=str(self._count - 1 if id is None else id),
+            id=str(self._count if id is None else id),
             format=self.format,
             question=question,
             options=choices,
@@ -111,11 +117,11 @@ class Split:
     def json_items(self, key: str = "") -> Iterator[Any]:
         """The items of the list that is the whole file, or is under one of its keys."""
         prefix = f"{key}.item" if key else "item"
-        return self._records(0, lambda handle: ijson.items(handle, prefix))
+        return self._records(0, lambda handle: ijson.items(_json_events(handle), prefix))
 
     def json_pairs(self, key: str = "", part: int = 0) -> Iterator[tuple[str, Any]]:
         """The keys and values of the object that is the whole file, or is under one of its keys."""
-        return self._records(part, lambda handle: ijson.kvitems(handle, key))
+        return self._records(part, lambda handle: ijson.kvitems(_json_events(handle), key))
 
     def csv_rows(self) -> Iterator[tuple[File, list[str]]]:
         for file, handle in self._opened(0):
@@ -152,15 +158,14 @@ class Split:
         del self._places[part]
 
     def _lines(self, part: int, file: File, handle: IO[bytes]) -> Iterator[str]:
-        text = io.TextIOWrapper(handle, encoding="utf-8-sig", newline="\n")
-        for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_CHARACTERS), ""), 1):
+        for number, line in enumerate(iter(lambda: handle.readline(MAX_LINE_BYTES), b""), 1):
             self._places[part] = f"{file.name}, line {number}"
-            if len(line) == MAX_RECORD_CHARACTERS:
-                raise ValueError(f"a line must be shorter than {len(line):,} characters")
-            yield line
+            if len(line) == MAX_LINE_BYTES:
+                raise ValueError(f"a line must be shorter than {len(line):,} bytes")
+            yield line.decode("utf-8-sig")
 
     def _csv(self, part: int, file: File, handle: IO[bytes]) -> Iterator[list[str]]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         return filter(None, csv.reader(self._lines(part, file, handle)))
 
     def _records(self, part: int, parse: Callable[[Any], Iterable[_Record]]) -> Iterator[_Record]:
@@ -179,6 +184,20 @@ def pick(options: Sequence[str], label: object, labels: Iterable[object]) -> lis
     if str(label) not in by_label:
         raise ValueError(f"the label {label!r} is not one of {', '.join(by_label)}")
     return [by_label[str(label)]]
+
+
+def _json_events(handle: IO[bytes]) -> Iterator[Any]:
+    """ijson keeps the path of every open level, so unbounded depth would take quadratic memory."""
+
+    def shallow() -> Iterator[tuple[str, Any]]:
+        depth = 0
+        for event in ijson.basic_parse(handle):
+            depth += _DEPTH_CHANGE.get(event[0], 0)
+            if depth > MAX_JSON_DEPTH:
+                raise ValueError(f"JSON may be nested at most {MAX_JSON_DEPTH} deep")
+            yield event
+
+    return ijson.parse(shallow())
 
 
 def _one_line(text: str) -> str:
