@@ -1,0 +1,46 @@
+import json
+
+import pytest
+from etils import epath
+
+from unifiedqa_v2.datasets import cards, preparation, prepared
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    return epath.Path(tmp_path / "data")
+
+
+@pytest.fixture
+def write_files(tmp_path):
+    """Writes {path: content} under one folder. Content that is not text becomes JSON."""
+
+    def write(files, folder="files"):
+        for name, content in files.items():
+            path = tmp_path / folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not isinstance(content, str | bytes):
+                records = content if name.endswith(".jsonl") else [content]
+                content = "".join(json.dumps(record) + "\n" for record in records)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return epath.Path(tmp_path / folder)
+
+    return write
+
+
+@pytest.fixture
+def own_cards(write_files, monkeypatch):
+    """Writes files into a folder that UQA_CARDS names."""
+    return lambda files: monkeypatch.setenv("UQA_CARDS", str(write_files(files, "cards")))
+
+
+@pytest.fixture
+def read(write_files, data_dir):
+    """Prepares a task from the given files, and returns the examples of one split."""
+
+    def read(task, files, split=None):
+        card = cards.card(task)
+        preparation.prepare(card, data_dir, write_files(files))
+        return list(prepared.examples(task, split or card.eval_split, data_dir))
+
+    return read

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import pytest
+
+from unifiedqa_v2.datasets import cards, preparation
+from unifiedqa_v2.datasets.readers import READERS
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import Format
+
+CARD = 'format = "yes_no"\nmetric = "yesno_f1"\nreader = "boolq"\nsplits.test = "t.jsonl"\n'
+
+
+def test_every_bundled_card_is_complete():
+    for card in cards.catalogue().values():
+        preparation.check(card)
+        assert all((card.description, card.licence, card.citation, card.sources)), card.name
+        assert card.eval_split in card.splits
+        assert (card.metric == "choice") == (card.format is Format.MULTIPLE_CHOICE)
+
+
+def test_the_manual_lists_every_task(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/datasets.md").read_text("utf-8")
+    assert [name for name in cards.catalogue() if f"`{name}`" not in manual] == []
+
+
+def test_every_reader_serves_a_card():
+    used = {layout.reader for card in cards.catalogue().values() for layout in card.layouts}
+    assert set(READERS) - used == {"user_file"}
+
+
+def test_a_variant_takes_what_it_does_not_set_from_its_parent(own_cards):
+    own_cards({"mine.toml": 'extends = "arc_hard"\nsplits.test = "exam.jsonl"'})
+    mine, parent = cards.card("mine"), cards.card("arc_easy")
+    assert (mine.splits, mine.eval_split, mine.folder) == (("test",), "test", "arc")
+    assert (mine.licence, mine.layouts[0].reader) == (parent.licence, "ai2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("format = ", "Invalid value"),
+        (CARD + 'license = "MIT"', "unknown key 'license'"),
+        (CARD + "licence = 1", "licence must be of type str"),
+        (CARD.replace('metric = "yesno_f1"', ""), "'metric' is missing"),
+        (CARD.replace('"yes_no"', '"boolean"'), "format must be one of"),
+        (CARD.replace("splits.test", "splits.dev"), "one or more of train, validation, test"),
+        (CARD.replace('"t.jsonl"', "[]"), "splits.test must be a file's name"),
+        (CARD + 'eval_split = "train"', "eval_split must be one of test"),
+        (CARD + 'sources = ["x"]', "expected a table"),
+        (CARD + 'sources = [{url = "x.zip"}]', "must start with http"),
+        (CARD + 'sources = [{url = "http://x", sha256 = "0"}]', "sha256 and size together"),
+        (CARD + "#" * cards.MAX_CARD_BYTES, "at most"),
+        ('extends = "mine"', "extends itself"),
+        ('extends = "boolk"', "did you mean boolq"),
+        (CARD.replace("yesno_f1", "f1"), "no metric 'f1'"),
+        (CARD.replace("boolq", "xml"), "no reader 'xml'"),
+        (CARD + "settings.level = 1", "unexpected keyword argument 'level'"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_a_bad_card_is_named(own_cards, text, message):
+    own_cards({"mine.toml": text})
+    with pytest.raises(UserError, match=f"mine.toml: .*{message}"):
+        preparation.check(cards.card("mine"))
+
+
+@pytest.mark.parametrize(("name", "message"), [("boolq", "is taken"), ("My Set", "name a card")])
+def test_a_card_needs_a_plain_name_of_its_own(own_cards, name, message):
+    own_cards({f"{name}.toml": CARD})
+    with pytest.raises(UserError, match=message):
+        cards.catalogue()
+
+
+def test_a_missing_folder_of_cards_is_an_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("UQA_CARDS", str(tmp_path / "gone"))
+    with pytest.raises(UserError, match="gone, which is not a folder"):
+        cards.catalogue()
+
+
+def test_listing_preparing_and_reading_import_no_framework():
+    program = """
+import sys
+from unifiedqa_v2.datasets import cards, listing, mixtures, preparation, prepared
+mixtures.members("unifiedqa_v2")
+print(*{"tensorflow", "tensorflow_datasets", "seqio", "jax"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"
