@@ -1,5 +1,14 @@
-"""The one exception that means the user, not the program, has something to fix."""
+"""The exceptions that reach the user as one line."""
 
 
 class UserError(ValueError):
     """A mistake in a command, a config or a file. The message is one line that names the cause."""
+
+
+class Interrupted(Exception):
+    """A signal stopped the work early, at a point from which it can go on."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        # As a shell reports a signal, so that a scheduler does not take the job for finished.
+        self.exit_code = 128 + signal

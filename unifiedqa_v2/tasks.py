@@ -13,10 +13,11 @@ from unifiedqa_v2.datasets import cards, mixtures
 from unifiedqa_v2.datasets.interop import builders
 from unifiedqa_v2.datasets.interop.source import PreparedSource
 from unifiedqa_v2.datasets.interop.vocabulary import LazyVocabulary
+from unifiedqa_v2.datasets.sources import SEQIO_PREFIX
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.metrics import METRICS, answers_for
 
-PREFIX = "uqa_"
+PREFIX = SEQIO_PREFIX
 DEFAULT_VOCABULARY = LazyVocabulary()
 
 

@@ -5,19 +5,15 @@ from typing import Annotated
 
 import typer
 
+from unifiedqa_v2.cli import options
 from unifiedqa_v2.errors import UserError
-
-_DataDir = Annotated[
-    str | None,
-    typer.Option(metavar="DIR", help="Where prepared data lives. Default: UQA_DATA_DIR."),
-]
 
 
 def tasks(
     name: Annotated[
         str | None, typer.Argument(help="A mixture to list, or a task to describe in full.")
     ] = None,
-    data_dir: _DataDir = None,
+    data_dir: options.DataDir = None,
 ) -> None:
     """List the tasks and mixtures, with the number of questions prepared for each split.
 
@@ -42,7 +38,7 @@ def prepare(
             help="Use files on disk, with no download: a dataset's folder, or a folder of them.",
         ),
     ] = None,
-    data_dir: _DataDir = None,
+    data_dir: options.DataDir = None,
 ) -> None:
     """Build tasks from their publishers' files, replacing what was prepared before.
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from unifiedqa_v2.cli import options
 from unifiedqa_v2.errors import UserError
 
 
@@ -23,9 +24,7 @@ def score(
             " tweetqa_bleu1, qaconv_f1 or choice. Add _paper for the scorer of UnifiedQA's authors."
         ),
     ],
-    index_base: Annotated[
-        int | None, typer.Option(help="0 or 1, where answers are the positions of options.")
-    ] = None,
+    index_base: options.IndexBase = None,
 ) -> None:
     """Score predictions: a line with a score from 0 to 1 for each, and the mean on standard error.
 

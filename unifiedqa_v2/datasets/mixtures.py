@@ -28,21 +28,25 @@ def is_known(name: str) -> bool:
     return name in cards.catalogue() or name in catalogue()
 
 
-def members(name: str, without: Iterable[str] = ()) -> list[str]:
-    """The tasks of a task or mixture. `without` takes tasks, mixtures and patterns like `arc_*`."""
+def members(names: str | Iterable[str], without: Iterable[str] = ()) -> list[str]:
+    """The tasks of tasks or mixtures. `without` takes those, and patterns like `arc_*`."""
     groups = {task: [task] for task in cards.catalogue()} | catalogue()
-    if name not in groups:
-        raise cards.unknown_name("task or mixture", name, groups)
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        if name not in groups:
+            raise cards.unknown_name("task or mixture", name, groups)
+    tasks = list(dict.fromkeys(task for name in names for task in groups[name]))
     left_out = set()
     for pattern in [without] if isinstance(without, str) else without:
-        matched = [t for t in groups[name] if t in groups.get(pattern, ())]
-        matched += fnmatch.filter(groups[name], pattern)
+        matched = [t for t in tasks if t in groups.get(pattern, ())] + fnmatch.filter(
+            tasks, pattern
+        )
         if not matched:
-            raise cards.unknown_name(f"task of {name}", pattern, groups[name])
+            raise cards.unknown_name(f"task of {', '.join(names)}", pattern, tasks)
         left_out.update(matched)
-    if len(left_out) == len(groups[name]):
-        raise UserError(f"every task of {name} is left out")
-    return [task for task in groups[name] if task not in left_out]
+    if len(left_out) == len(tasks):
+        raise UserError(f"every task of {', '.join(names)} is left out")
+    return [task for task in tasks if task not in left_out]
 
 
 def rates(sizes: Mapping[str, int], temperature: float | None) -> dict[str, float]:

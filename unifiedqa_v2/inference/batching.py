@@ -53,13 +53,13 @@ def padded_rows(rows: int, shards: int) -> int:
 
 
 def encode_in_groups(
-    programs: Programs, inputs: Sequence[Tokens]
+    programs: Programs, inputs: Sequence[Tokens], beams: int = 1
 ) -> Iterator[tuple[list[int], Memory]]:
     """Groups of inputs of like length: their indices, and a memory whose first rows are theirs."""
     lengths = np.array([len(tokens) for tokens in inputs], np.int32)
     pool, starts = _encode(programs, inputs, lengths)
     order = np.argsort(-lengths, kind="stable")
-    size = sizes_for(programs).decoder_rows * programs.shards
+    size = max(1, sizes_for(programs).decoder_rows * programs.shards // beams)
     for first in range(0, len(order), size):
         group = order[first : first + size]
         rows = np.resize(group, padded_rows(len(group), programs.shards))

@@ -39,7 +39,7 @@ class Decoder:
         return len(self.caches[0])
 
     def step(self, tokens: np.ndarray, best: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Reads a token for each of the first rows. Gives their likeliest next ones, with scores."""
+        """Reads a token for each of the first rows. Gives the likeliest next, with scores."""
         if self.position == self.caches[0].shape[1]:
             self.caches = _lengthen(self.caches, self.max_length)
         padded = np.resize(tokens, self.rows).astype(np.int32)
@@ -49,11 +49,12 @@ class Decoder:
         self.position += 1
         return following[: len(tokens)], scores[: len(tokens)]
 
-    def keep(self, rows: np.ndarray) -> None:
+    def keep(self, rows: np.ndarray, *, same_inputs: bool = False) -> None:
         """Makes these the first rows, in the smallest batch that holds them."""
         padded = np.resize(rows, padded_rows(len(rows), self.programs.shards)).astype(np.int32)
         self.caches = _take(self.caches, padded)
-        self.memory = _take(self.memory, padded)
+        if not same_inputs:
+            self.memory = _take(self.memory, padded)
 
 
 def greedy(programs: Programs, memory: Memory, count: int, max_length: int) -> list[Generation]:

@@ -2,6 +2,11 @@
 
 import dataclasses
 
+from unifiedqa_v2.errors import UserError
+
+# The position bias alone takes the square of this for each head.
+MAX_LENGTH = 16384
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class T5Config:
@@ -24,6 +29,10 @@ class T5Config:
     def __post_init__(self) -> None:
         # JSON and gin may give a list, which would not hash.
         object.__setattr__(self, "mlp_activations", tuple(self.mlp_activations))
+        if self.mlp_activations not in (("relu",), ("gelu", "linear")):
+            raise UserError("MLP_ACTIVATIONS must be ('relu',) or ('gelu', 'linear')")
+        if any(type(value) is int and value < 1 for value in vars(self).values()):
+            raise UserError(f"every size must be at least 1 in {self}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,3 +52,7 @@ class Lengths:
 
     inputs: int = 512
     targets: int = 100
+
+    def __post_init__(self) -> None:
+        if not 2 <= min(self.inputs, self.targets) <= max(self.inputs, self.targets) <= MAX_LENGTH:
+            raise UserError(f"TASK_FEATURE_LENGTHS must be from 2 to {MAX_LENGTH:,} tokens")

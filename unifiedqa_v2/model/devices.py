@@ -1,6 +1,7 @@
 """The machine: joining other processes, what its devices offer, and keeping compiled programs."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Sequence
 
@@ -64,7 +65,13 @@ def join_processes() -> None:
     jax.config.update("jax_enable_preemption_service", False)
     if coordinator == "auto":
         jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-        return
+    else:
+        _join_at(coordinator)
+    if not is_lead_process():
+        logging.getLogger("unifiedqa_v2").setLevel(logging.WARNING)
+
+
+def _join_at(coordinator: str) -> None:
     try:
         count, index = (int(os.environ[f"UQA_PROCESS_{name}"]) for name in ("COUNT", "INDEX"))
     except (KeyError, ValueError):

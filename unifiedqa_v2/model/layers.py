@@ -63,6 +63,14 @@ def _from_heads(x_bhqk: jax.Array, kernel: jax.Array) -> jax.Array:
     return _dense(joined.reshape(*joined.shape[:2], -1), kernel)
 
 
+def _per_head(x_bhqi: jax.Array, kernel_hio: jax.Array) -> jax.Array:
+    # Left to itself, einsum transposes the kernel, which a CPU does several times slower.
+    batch, heads, queries, _ = x_bhqi.shape
+    by_head = constrain(x_bhqi, "batch", "heads").swapaxes(0, 1).reshape(heads, batch * queries, -1)
+    product = (by_head @ kernel_hio).reshape(heads, batch, queries, -1)
+    return constrain(product.swapaxes(0, 1), "batch", "heads")
+
+
 class EncoderAttention(nnx.Module):
     def __init__(self, config: T5Config, weights: Weights, name: str, kernel: str) -> None:
         self.query, self.key, self.value, self.out = (
@@ -112,12 +120,11 @@ class DecoderAttention(nnx.Module):
         heads, head_dim, _ = key_hkd.shape
         query = _to_heads(x_bqd, self.query[...], heads)
         if x_bqd.shape[1] < head_dim:
-            folded = constrain(jnp.einsum("bhqk,hkd->bhqd", query, key_hkd), "batch", "heads")
+            folded = _per_head(query, key_hkd)
             scores = jnp.einsum("bhqd,btd->bhqt", folded, memory_btd)
             weights = attention.attention_weights(scores, bias, visible)
             weights *= jnp.swapaxes(key_mask, 2, 3) if jnp.ndim(key_mask) else key_mask
-            summed = constrain(jnp.einsum("bhqt,btd->bhqd", weights, memory_btd), "batch", "heads")
-            mixed = jnp.einsum("bhqd,hdk->bhqk", summed, value_hdk)
+            mixed = _per_head(jnp.einsum("bhqt,btd->bhqd", weights, memory_btd), value_hdk)
         else:
             key = constrain(jnp.einsum("btd,hkd->bhtk", memory_btd, key_hkd), "batch", "heads")
             value = constrain(jnp.einsum("btd,hdk->bhtk", memory_btd, value_hdk), "batch", "heads")

@@ -40,6 +40,8 @@ class Overrides:
     def __post_init__(self) -> None:
         if self.dtype not in (None, "float32", "bfloat16"):
             raise UserError(f"ACTIVATION_DTYPE is {self.dtype!r}, not 'float32' or 'bfloat16'")
+        if self.microbatches is not None and self.microbatches < 1:
+            raise UserError(f"NUM_MICROBATCHES must be at least 1, not {self.microbatches}")
         if self.attention not in (None, *KERNELS):
             raise UserError(f"ATTENTION is {self.attention!r}, not one of {', '.join(KERNELS)}")
 
@@ -49,6 +51,12 @@ class Layout:
     mesh: MeshShape
     execution: Execution
     microbatches: int = 1
+
+    def describe(self) -> str:
+        parts = [f"{axis} {size}" for axis, size in vars(self.mesh).items() if size > 1]
+        parts += [f"{self.microbatches} microbatches"] * (self.microbatches > 1)
+        parts += [name for name in ("remat", "scan_layers") if getattr(self.execution, name)]
+        return ", ".join([self.execution.dtype, *parts])
 
 
 def inference_layout(config: T5Config, machine: Machine, overrides: Overrides) -> Layout:

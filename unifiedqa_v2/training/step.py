@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
+from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.config import Execution, T5Config
 from unifiedqa_v2.model.dropout import Dropout
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.sharding import constrain, sharding
 from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.model.weights import Weights, abstract_weights, weight_specs
+from unifiedqa_v2.training.job import Metrics, State
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,12 @@ class Hyperparameters:
     dropout_rate: float
     z_loss: float
     decay_rate: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.dropout_rate < 1:
+            raise UserError(f"DROPOUT_RATE must be from 0 to below 1, not {self.dropout_rate}")
+        if min(self.learning_rate, self.z_loss, self.decay_rate) < 0:
+            raise UserError("LEARNING_RATE, Z_LOSS and ADAFACTOR_DECAY_RATE cannot be negative")
 
 
 class Batch(NamedTuple):
@@ -36,20 +44,8 @@ class Batch(NamedTuple):
     stop: Any
 
 
-class State(NamedTuple):
-    weights: Weights
-    # Adafactor's step count and second moments, as optax's FactoredState names them.
-    optimizer: dict[str, Any]
-
-
-class Metrics(NamedTuple):
-    loss: jax.Array
-    gradient_norm: jax.Array
-    stop: jax.Array
-
-
 def summed_loss(model: T5, batch: Batch, z_loss: float, dropout: Dropout | None) -> jax.Array:
-    """Cross-entropy, and the z-loss that keeps logits near log-probabilities, for one microbatch."""
+    """One microbatch's cross-entropy, and the z-loss that keeps logits near log-probabilities."""
     logits = model(batch.inputs, batch.targets, dropout)
     log_z = jax.nn.logsumexp(logits, -1)
     # A select, unlike a gather, stays local where the vocabulary is sharded.

@@ -58,6 +58,8 @@ def open_run(path: epath.Path) -> StoredModel:
 
     run = _run_folder(path)
     manifest = read_manifest(run)
+    if manifest["kind"] != "t5":
+        raise UserError(f"{run} holds a {manifest['kind']} model, which only `uqa relations` uses")
     steps = [step for step in saved_steps(run) if path in (run, run / CHECKPOINTS / str(step))]
     if not steps:
         raise UserError(f"{path} holds no complete checkpoint")

@@ -1,0 +1,118 @@
+"""`uqa answer`."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from unifiedqa_v2.cli import options
+from unifiedqa_v2.errors import UserError
+
+if TYPE_CHECKING:
+    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+
+_log = logging.getLogger(__name__)
+
+
+def answer(
+    file: Annotated[
+        str | None, typer.Argument(help="Questions, in any of our file formats.")
+    ] = None,
+    model: options.Model = None,
+    question: Annotated[str | None, typer.Option("--question", "-q")] = None,
+    option: Annotated[
+        list[str] | None, typer.Option("--option", "-o", help="One for each option.")
+    ] = None,
+    context: Annotated[str | None, typer.Option("--context", "-c", help="A passage.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="For -q, print all fields, as for a file.")
+    ] = False,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Appears only once it is complete.")
+    ] = None,
+    beams: Annotated[int, typer.Option(help="1 is greedy decoding.")] = 1,
+    best: Annotated[int, typer.Option(help="Above 1, adds the next best as alternatives.")] = 1,
+    index_base: options.IndexBase = None,
+    gin_file: options.GinFiles = None,
+    gin_bindings: options.GinBindings = None,
+) -> None:
+    """Answer one question, or a file of them as JSON Lines in input order.
+
+    Example: uqa answer --model v2-small -q "Which is a metal?" -o iron -o wood
+    """
+    if (file is None) == (question is None) or (file and (option or context)):
+        raise UserError("give either a file, or a question with -q and perhaps -o and -c")
+    if file and output and os.path.abspath(file) == os.path.abspath(output):
+        raise UserError(f"--output would overwrite the questions in {file}")
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
+    from unifiedqa_v2.model import devices
+    from unifiedqa_v2.progress import progress
+
+    macros = {"CHECKPOINT_PATH": model, "INDEX_BASE": index_base}
+    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
+    index_base, total = configuration.macro("INDEX_BASE"), None
+    if file is None:
+        row = {"question": question, "options": option, "context": context}
+        examples = iter([example_from_row(row, default_id="1")])
+    else:
+        # A bad row should show before the work begins. A pipe can be read only once.
+        if os.path.isfile(file) or not os.path.exists(file):
+            total = sum(1 for _ in read_examples(file, index_base=index_base))
+        examples = read_examples(file, index_base=index_base)
+
+    devices.join_processes()
+    lead, cut = devices.is_lead_process(), 0
+    with _opened(output if lead else os.devnull) as lines:
+        answers = load_configured_model().answer_stream(examples, beams=beams, best=best)
+        with progress("Answering", total, shown=lead and bool(file) and not lines.isatty()) as show:
+            for count, result in enumerate(answers, 1):
+                if file or as_json or output:
+                    print(json.dumps(result.to_json(), ensure_ascii=False), file=lines, flush=True)
+                else:
+                    for one in (result, *result.alternatives):
+                        print(one.answer or "(no answer)", file=lines)
+                cut += result.cut
+                show(count, "")
+    if cut:
+        _log.warning("%d inputs were too long to read whole; their answers have cut: true", cut)
+
+
+def load_configured_model() -> "UnifiedQA":
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+    from unifiedqa_v2.model.layout import Overrides
+
+    return UnifiedQA.load(
+        configuration.model_name(),
+        lengths=configuration.lengths(),
+        overrides=configuration.build(Overrides),
+    )
+
+
+@contextlib.contextmanager
+def _opened(path: str | None) -> Iterator[TextIO]:
+    import fsspec
+    from etils import epath
+
+    from unifiedqa_v2.files import drafting
+
+    if path is None:
+        yield sys.stdout
+    elif os.path.isdir(path):
+        raise UserError(f"--output must name a file, and {path} is a folder")
+    elif os.path.exists(path) and not os.path.isfile(path):
+        # A pipe or a device must be written to, not replaced.
+        with open(path, "w", encoding="utf-8") as stream:
+            yield stream
+    else:
+        with (
+            drafting(epath.Path(path)) as draft,
+            fsspec.open(str(draft), "w", encoding="utf-8") as file,
+        ):
+            yield file

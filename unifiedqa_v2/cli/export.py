@@ -1,0 +1,37 @@
+"""`uqa export`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unifiedqa_v2.cli import options
+from unifiedqa_v2.errors import UserError
+
+
+class ExportFormat(enum.StrEnum):
+    HF = "hf"
+
+
+def export(
+    model: options.Model,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty local folder.")],
+    format: Annotated[ExportFormat, typer.Option()] = ExportFormat.HF,
+) -> None:
+    """Write a model's weights for other tools.
+
+    Example: uqa export --model runs/mine --format hf --out mine-hf
+    """
+    from etils import epath
+
+    from unifiedqa_v2.files import drafting
+    from unifiedqa_v2.model.formats.huggingface import write_huggingface
+    from unifiedqa_v2.model.loading import open_model
+
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} already exists, and is not an empty folder")
+    stored = open_model(model or "")
+    with drafting(epath.Path(out.resolve())) as draft:
+        draft.mkdir(parents=True)
+        write_huggingface(stored, Path(draft))

@@ -1,0 +1,49 @@
+"""`uqa show`."""
+
+import itertools
+import json
+from typing import Annotated
+
+import typer
+
+from unifiedqa_v2.cli import options
+
+_SHOWN = 5
+
+
+def show(
+    name: Annotated[str, typer.Argument(help="A task, a mixture or a file.")],
+    split: Annotated[
+        str | None, typer.Option(help="Default: train, or else the split that is evaluated.")
+    ] = None,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Every example as a line of JSON, not only a few."),
+    ] = False,
+    data_dir: options.DataDir = None,
+    index_base: options.IndexBase = None,
+) -> None:
+    """Show what the model will see.
+
+    Example: uqa show arc_easy --split validation
+    """
+    from unifiedqa_v2.datasets.sources import Selection
+    from unifiedqa_v2.qa.encoding import input_text, target_text
+
+    selection = Selection(names=[name], data_dir=data_dir, index_base=index_base)
+    if split is None and selection.prepared_sources("train"):
+        split = "train"
+    for source in selection.sources(split):
+        for example in itertools.islice(source.examples(), None if as_json else _SHOWN):
+            shown = {
+                "id": example.id,
+                "input": input_text(example),
+                "target": target_text(example.answers[0]) if example.answers else None,
+                "answers": example.answers,
+                "options": example.options,
+            }
+            if as_json:
+                print(json.dumps(shown, ensure_ascii=False))
+            else:
+                print(f"{source.name} {example.id} ({example.format})")
+                print(f"  input:  {shown['input']}\n  target: {shown['target'] or '(none)'}\n")

@@ -1,0 +1,113 @@
+"""Tasks, mixtures and users' files behind one interface, for whatever reads examples."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import fsspec
+from etils import epath
+
+from unifiedqa_v2 import locations
+from unifiedqa_v2.datasets import cards, mixtures, prepared
+from unifiedqa_v2.datasets.user_files import read_examples
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import Example
+
+SEQIO_PREFIX = "uqa_"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Source:
+    """One split of one task, or one file."""
+
+    name: str
+    examples: Callable[[], Iterator[Example]]
+    # Changes when the examples do. For a file this reads it, so it is worked out on demand.
+    fingerprint: Callable[[], str]
+    # Both None for a file.
+    card: cards.Card | None = None
+    split: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which data a command works on."""
+
+    names: Sequence[str]
+    # Tasks, mixtures or patterns such as `arc_*` to leave out.
+    without: Sequence[str] = ()
+    data_dir: str | None = None
+    index_base: int | None = None
+
+    def sources(self, split: str | None) -> list[Source]:
+        """Every task and file that is named. A split of None is each task's evaluation split."""
+        files = [name for name in self.names if is_file(name)]
+        found = self._tasks(split)
+        missing = [task for task in found if not self._is_prepared(task)]
+        if len(found) == len(missing) == 1:
+            found[0].fingerprint()  # Raises, with the command that prepares it.
+        if missing:
+            names = " ".join(task.name for task in missing)
+            raise UserError(
+                f"{len(missing)} of {len(found)} tasks have no prepared {split or 'evaluation'} "
+                f"split in {locations.data_dir(self.data_dir)}: run `uqa prepare {names}`, "
+                "or leave them out with --without"
+            )
+        for path in dict.fromkeys(files):
+            taken = {source.name for source in found}
+            name = os.path.basename(path)
+            found.append(self._file(path, path if name in taken else name))
+        return found
+
+    def prepared_sources(self, split: str | None) -> list[Source]:
+        """Those of the named tasks that have this split ready."""
+        return [task for task in self._tasks(split) if self._is_prepared(task)]
+
+    def _tasks(self, split: str | None) -> list[Source]:
+        groups = [catalogue_name(name) for name in self.names if not is_file(name)]
+        names = mixtures.members(groups, self.without) if groups else []
+        catalogue = cards.catalogue() if names else {}
+        return [self._task(catalogue[name], split or catalogue[name].eval_split) for name in names]
+
+    def _task(self, card: cards.Card, split: str) -> Source:
+        where = (card.name, split, locations.data_dir(self.data_dir))
+        return Source(
+            name=card.name,
+            examples=functools.partial(prepared.examples, *where),
+            fingerprint=functools.partial(prepared.fingerprint, *where),
+            card=card,
+            split=split,
+        )
+
+    def _file(self, path: str, name: str) -> Source:
+        if not epath.Path(path).exists():
+            raise UserError(f"{path}: there is no such file")
+        if "://" not in path and not os.path.isfile(path):
+            raise UserError(f"{path}: this must be a plain file, as it is read more than once")
+
+        @functools.cache
+        def fingerprint() -> str:
+            filesystem, inner = fsspec.url_to_fs(path)
+            with filesystem.open(inner, "rb") as file:
+                return f"{hashlib.file_digest(file, 'sha256').hexdigest()}-{self.index_base}"
+
+        examples = functools.partial(read_examples, path, index_base=self.index_base)
+        return Source(name=name, examples=examples, fingerprint=fingerprint)
+
+    def _is_prepared(self, task: Source) -> bool:
+        return prepared.is_prepared(task.name, task.split or "", locations.data_dir(self.data_dir))
+
+
+def is_file(name: str) -> bool:
+    """The catalogue's names have no dot or slash, and win over a file of the same name."""
+    return not in_catalogue(name) and ("." in name or "/" in name or os.path.isfile(name))
+
+
+def in_catalogue(name: str) -> bool:
+    return name.isidentifier() and mixtures.is_known(catalogue_name(name))
+
+
+def catalogue_name(name: str) -> str:
+    return name.removeprefix(SEQIO_PREFIX)

@@ -1,0 +1,1 @@
+"""Scores for a model on tasks and files, their comparison, and the report."""

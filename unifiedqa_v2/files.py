@@ -1,0 +1,31 @@
+"""Writes that leave the old file or the new one, and never part of either."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+
+from etils import epath
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+@contextlib.contextmanager
+def drafting(path: epath.Path) -> Iterator[epath.Path]:
+    """A path to write a file or a folder to, which becomes `path` only if all goes well."""
+    draft = path.parent / f".{path.name}.{uuid.uuid4().hex[:8]}.incomplete"
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            draft.rmtree()
+        elif draft.exists():
+            draft.unlink()
+
+
+def write_whole(path: epath.Path, content: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(content)

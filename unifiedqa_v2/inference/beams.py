@@ -1,0 +1,68 @@
+"""Beam search, with the ranking and the stopping rule that are transformers' defaults."""
+
+import dataclasses
+
+import numpy as np
+
+from unifiedqa_v2.inference.decoding import Decoder, Generation
+from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID
+
+
+@dataclasses.dataclass
+class _Search:
+    """The state of one example's search."""
+
+    beams: int
+    max_length: int
+    running: list[Generation]
+    # Each with its log-probability per token, best first.
+    finished: list[tuple[float, Generation]] = dataclasses.field(default_factory=list)
+
+    def advance(self, tokens: np.ndarray, scores: np.ndarray) -> list[int]:
+        """Takes each beam's likeliest tokens. Gives the parents of the new beams; none if done."""
+        totals = scores + np.array([[beam.log_probability] for beam in self.running])
+        length = len(self.running[0].tokens) + 1
+        running, parents = [], []
+        for rank, flat in enumerate(
+            np.argsort(-totals, axis=None, kind="stable")[: 2 * self.beams]
+        ):
+            parent = int(flat) // tokens.shape[1]
+            token, total = int(tokens.flat[flat]), float(totals.flat[flat])
+            prefix = self.running[parent].tokens
+            extended = Generation(prefix if token == EOS_ID else [*prefix, token], total)
+            if token == EOS_ID or length == self.max_length:
+                if rank < self.beams:
+                    self.finished.append((total / length, extended))
+            elif len(running) < self.beams:
+                running.append(extended)
+                parents.append(parent)
+        self.running = running
+        self.finished = sorted(self.finished, key=lambda entry: -entry[0])[: self.beams]
+        full = len(self.finished) == self.beams
+        if not running or (full and running[0].log_probability / length <= self.finished[-1][0]):
+            return []
+        return parents
+
+
+def beam_search(
+    programs: Programs, memory: Memory, count: int, max_length: int, beams: int
+) -> list[list[Generation]]:
+    """The `beams` best generations for each of the first `count` rows, best first."""
+    decoder = Decoder(programs, memory, max_length)
+    searches = live = [_Search(beams, max_length, [Generation([], 0.0)]) for _ in range(count)]
+    while live:
+        last = [(beam.tokens or [PAD_ID])[-1] for search in live for beam in search.running]
+        tokens, scores = decoder.step(np.array(last), best=2 * beams)
+        rows, going_on, first = [], [], 0
+        for search in live:
+            own = slice(first, first + len(search.running))
+            if parents := search.advance(tokens[own], scores[own]):
+                rows += [first + parent for parent in parents]
+                going_on.append(search)
+            first = own.stop
+        if live := going_on:
+            decoder.keep(
+                np.array(rows), same_inputs=len(rows) == len(last) and decoder.position > 1
+            )
+    return [[generation for _, generation in search.finished] for search in searches]

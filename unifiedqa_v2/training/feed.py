@@ -1,0 +1,46 @@
+"""Builds batches on a thread, ahead of the step that needs them."""
+
+import collections
+import concurrent.futures
+import itertools
+from collections.abc import Iterator
+
+from unifiedqa_v2.model.layout import Layout
+from unifiedqa_v2.training.batches import fit_shape, make_batch
+from unifiedqa_v2.training.job import Fed
+from unifiedqa_v2.training.stream import Position, RowStream
+
+# Enough batches to cover the packing of the stream's next window.
+_BATCHES_AHEAD = 16
+_SAMPLED_ROWS = 3072
+_FEWEST_SAMPLED_STEPS = 8
+
+
+def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[Fed]:
+    # Sampled from the stream's beginning, so that a resumed run computes with the same shapes.
+    sampled = max(_FEWEST_SAMPLED_STEPS, _SAMPLED_ROWS // stream.rows)
+    shape = fit_shape(
+        [rows for rows, _ in itertools.islice(stream.steps(Position()), sampled)],
+        length=stream.length,
+        microbatches=layout.microbatches,
+        shards=layout.mesh.batch_shards,
+    )
+    steps = stream.steps(start)
+
+    def build() -> Fed:
+        rows, following = next(steps)
+        batch = make_batch(rows, shape)
+        inputs = int((batch.inputs.encoder_segment_ids > 0).sum())
+        targets = int((batch.targets.decoder_segment_ids > 0).sum())
+        facts = {
+            "examples": sum(map(len, rows)),
+            "encoder_fill": inputs / (stream.rows * stream.length),
+            "decoder_fill": targets / batch.targets.decoder_segment_ids.size,
+        }
+        return Fed(batch, following, inputs + targets, targets, facts)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as builder:
+        ahead = collections.deque(builder.submit(build) for _ in range(_BATCHES_AHEAD))
+        while True:
+            ahead.append(builder.submit(build))
+            yield ahead.popleft().result()

@@ -1,0 +1,109 @@
+"""The run folder: who may write to it, and whether a command may resume it."""
+
+import contextlib
+import json
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import is_remote, write_whole
+from unifiedqa_v2.model.formats import run
+from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
+from unifiedqa_v2.training.records import METRICS_FILE
+
+GIN_FILE = "config.gin"
+_LOCK_FILE = "lock"
+_LEASE_SECONDS = 10
+
+
+@contextlib.contextmanager
+def claim(folder: epath.Path) -> Iterator[None]:
+    """Keeps a second run out for as long as this one lives, however it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    in_use = UserError(f"{folder} is in use by another run")
+    if is_remote(folder):
+        with _lease(folder / _LOCK_FILE, in_use):
+            yield
+        return
+    try:
+        lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
+    except filelock.Timeout:
+        raise in_use from None
+    with lock:
+        yield
+
+
+@contextlib.contextmanager
+def _lease(path: epath.Path, in_use: UserError) -> Iterator[None]:
+    """A bucket has no locks. A live run keeps rewriting this file; a dead one's stays as it is."""
+    if path.exists():
+        before = path.read_text()
+        time.sleep(2.5 * _LEASE_SECONDS)
+        if path.exists() and path.read_text() != before:
+            raise in_use
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(_LEASE_SECONDS):
+            with contextlib.suppress(OSError):
+                path.write_text(uuid.uuid4().hex)
+
+    path.write_text(uuid.uuid4().hex)
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        path.unlink(missing_ok=True)
+
+
+def manifest_to_resume(folder: epath.Path) -> dict[str, Any] | None:
+    """The manifest of the run in this folder, if it has got as far as a checkpoint."""
+    if run.is_run(folder):
+        return run.read_manifest(folder) if run.saved_steps(folder) else None
+    for name in (VOCABULARY_FILE, GIN_FILE, METRICS_FILE, run.CHECKPOINTS):
+        if (folder / name).exists():
+            raise UserError(
+                f"{folder} is not a run folder, and training would overwrite its {name}"
+            )
+    return None
+
+
+def check_unchanged(folder: epath.Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuses to resume with settings that would make it another run."""
+    if changes := list(
+        _changes("", {key: before.get(key) for key in now}, json.loads(json.dumps(now)))
+    ):
+        more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+        raise UserError(
+            f"{folder} holds another run, so choose a new folder: {'; '.join(changes[:3])}{more}"
+        )
+
+
+def _changes(name: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        yield from (f"{name} had {key}" for key in before if key not in now)
+        yield from (f"{name} did not have {key}" for key in now if key not in before)
+        for key in (key for key in before if key in now):
+            yield from _changes(f"{name} {key}".strip(), before[key], now[key])
+    elif before != now and name.endswith(("tokens", "vocabulary")):
+        yield f"the {name} changed"
+    elif before != now:
+        yield f"{name} was {before}, and is now {now}"
+
+
+def write_description(
+    folder: epath.Path, manifest: dict[str, Any], files: dict[str, bytes]
+) -> None:
+    versioned = {"format_version": run.FORMAT_VERSION} | manifest
+    write_whole(folder / run.MANIFEST_FILE, json.dumps(versioned, indent=2).encode())
+    for name, content in files.items():
+        write_whole(folder / name, content)

@@ -1,0 +1,75 @@
+"""What the training loop needs from a model and its data, whatever the model is."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+
+from unifiedqa_v2.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """Where a run lives, and how often it does what."""
+
+    model_dir: str
+    log_period: int
+    save_period: int
+    kept_steps: Sequence[int]
+    # 0: never.
+    eval_period: int
+
+    def __post_init__(self) -> None:
+        if min(self.log_period, self.save_period, self.eval_period + 1) < 1:
+            raise UserError("logging and saving need a period of at least 1 step, evaluating of 0")
+
+
+class State(NamedTuple):
+    """Both are nested dictionaries of 32-bit arrays, so that a checkpoint names no class."""
+
+    weights: dict[str, jax.Array]
+    optimizer: dict[str, Any]
+
+
+class Metrics(NamedTuple):
+    loss: jax.Array
+    gradient_norm: jax.Array
+    # Whether any process asked to stop.
+    stop: jax.Array
+
+
+class Fed(NamedTuple):
+    """One step's data."""
+
+    batch: Any
+    # Where `Job.batches` would start in order to give the next batch.
+    following: Sequence[int]
+    # Without padding.
+    tokens: int
+    # How many terms the loss is the mean of.
+    loss_terms: int
+    # More fields for `metrics.jsonl`.
+    facts: Mapping[str, float]
+
+
+class Job(Protocol):
+    steps: int
+    # One line for the user, on the model and the batch.
+    summary: str
+    # What must stay the same for a command to resume the run.
+    manifest: dict[str, Any]
+    # What the run folder needs, besides weights, to be used as a model.
+    files: dict[str, bytes]
+    abstract_state: State
+
+    def initial_state(self) -> State: ...
+
+    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+        """Endless, and the same on every process. An empty position is the beginning."""
+
+    def step(self, state: State, batch: Any, stop: bool) -> tuple[State, Metrics]:
+        """Returns without waiting for the devices."""
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        """Held-out scores by name; none if nothing is held out."""

@@ -1,0 +1,190 @@
+"""The training loop. It reads in the order that it runs."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+import jax
+from etils import epath
+from jax.experimental import multihost_utils
+
+from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.progress import progress as progress_bar
+from unifiedqa_v2.training import folder
+from unifiedqa_v2.training.checkpoints import Checkpoints, Progress
+from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule
+from unifiedqa_v2.training.records import Records
+
+_log = logging.getLogger(__name__)
+
+
+def train(job: Job, schedule: Schedule, gin_config: str) -> None:
+    """Trains to the job's last step, from the folder's newest checkpoint if it has one."""
+    devices.keep_compilations()
+    run = epath.Path(schedule.model_dir).expanduser()
+    if before := folder.manifest_to_resume(run):
+        folder.check_unchanged(run, before, job.manifest)
+    lead = devices.is_lead_process()
+    with folder.claim(run) if lead else contextlib.nullcontext():
+        # No process may touch the folder before the lead has it, nor read it half described.
+        multihost_utils.sync_global_devices("run folder claimed")
+        if lead:
+            files = job.files | {folder.GIN_FILE: gin_config.encode()}
+            folder.write_description(run, job.manifest, files)
+        with contextlib.closing(_Trainer(job, schedule, run)) as trainer:
+            trainer.run()
+
+
+class _Trainer:
+    def __init__(self, job: Job, schedule: Schedule, run: epath.Path) -> None:
+        self.job = job
+        self.schedule = schedule
+        self.checkpoints = Checkpoints(run, schedule.kept_steps)
+        restored = self.checkpoints.restore(job.abstract_state)
+        self.state, self.progress = restored or (job.initial_state(), Progress())
+        self.records = Records(run, self.progress.step) if devices.is_lead_process() else None
+        self.clock = _Clock()
+
+    def run(self) -> None:
+        job, first = self.job, self.progress.step
+        if first >= job.steps:
+            _log.info("%s is already at step %d", self.schedule.model_dir, first)
+            return
+        verb = "Resuming" if first else "Starting"
+        _log.info("%s at step %d of %d: %s", verb, first, job.steps, job.summary)
+        if first == 0:
+            self._evaluate()
+        bar = progress_bar("Training", job.steps, done=first, shown=bool(self.records))
+        with _catching_signals() as caught, bar as show:
+            self._take_steps(caught, show)
+            self.checkpoints.wait()
+        if self.progress.step < job.steps:
+            message = f"stopped and saved at step {self.progress.step}; the same command resumes"
+            raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
+        if self.records and len(entries := self.records.evaluations.entries) > 1:
+            _log.info("%s", _before_and_after(entries[0]["scores"], entries[-1]["scores"]))
+        _log.info("Saved step %d in %s", self.progress.step, self.schedule.model_dir)
+
+    def close(self) -> None:
+        # Whatever stopped the run, the checkpoint on its way to the disk is a good one.
+        self.checkpoints.wait()
+        if self.records:
+            self.records.close()
+
+    def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
+        job, schedule = self.job, self.schedule
+        steps = range(self.progress.step + 1, job.steps + 1)
+        pending: list[tuple[Fed, Metrics]] = []
+        self.clock.restart()
+        for step, fed in zip(steps, job.batches(self.progress.position), strict=False):
+            self.state, metrics = job.step(self.state, fed.batch, stop=bool(caught))
+            pending.append((fed, metrics))
+
+            last = step == job.steps
+            evaluate = last or bool(schedule.eval_period and step % schedule.eval_period == 0)
+            save = last or step % schedule.save_period == 0 or step in schedule.kept_steps
+            stop = False
+            # The host stays a step ahead, so that the devices never wait for it.
+            while len(pending) > (0 if evaluate or save or stop else 1):
+                stop |= self._account(*pending.pop(0), show)
+            with self.clock.paused():
+                if evaluate:
+                    self._evaluate()
+                if save or stop:
+                    self._save()
+            if stop:
+                return
+
+    def _account(self, fed: Fed, metrics: Metrics, show: Callable[[int, str], None]) -> bool:
+        """Waits for a step and records it. Gives whether any process asked to stop."""
+        loss, gradient_norm, stop = (value.item() for value in jax.device_get(metrics))
+        progress = self.progress
+        progress.step += 1
+        if not math.isfinite(loss + gradient_norm):
+            raise UserError(
+                f"step {progress.step} is not finite (loss {loss}, gradient norm {gradient_norm}); "
+                "stopped, with the checkpoints before it kept as they are"
+            )
+        progress.position = fed.following
+        progress.summed_loss += loss * fed.loss_terms
+        progress.loss_terms += fed.loss_terms
+        mean_loss = progress.summed_loss / progress.loss_terms
+        rate = self.clock.count(fed.tokens)
+        show(progress.step, f"loss {mean_loss:.3f}  {rate:,.0f} tokens/s")
+        if progress.step % self.schedule.log_period == 0 or progress.step == self.job.steps:
+            line = {"loss": mean_loss, "tokens_per_second": rate, "gradient_norm": gradient_norm}
+            if self.records:
+                self.records.add_metrics(progress.step, {**line, **fed.facts})
+            progress.summed_loss, progress.loss_terms = 0.0, 0
+            self.clock.restart()
+        return stop
+
+    def _evaluate(self) -> None:
+        scores = self.job.evaluate(self.state) if self.schedule.eval_period else {}
+        if scores and self.records:
+            listed = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
+            _log.info("Held out at step %d: %s", self.progress.step, listed)
+            self.records.add_evaluation(self.progress.step, scores)
+
+    def _save(self) -> None:
+        if self.records:
+            self.records.flush()
+        self.checkpoints.save(self.state, self.progress)
+
+
+def _before_and_after(before: Mapping[str, float], after: Mapping[str, float]) -> str:
+    rows = [(name, before[name], score) for name, score in after.items() if name in before]
+    if len(rows) > 1:
+        _, olds, news = zip(*rows, strict=True)
+        rows.append(("mean", statistics.fmean(olds), statistics.fmean(news)))
+    width = max(len(name) for name in ["held out", *after])
+    lines = [f"{name:<{width}}  {old:6.1f}  {new:6.1f}" for name, old, new in rows]
+    return "\n".join([f"{'held out':<{width}}  before   after", *lines])
+
+
+@dataclasses.dataclass
+class _Clock:
+    """Tokens a second, without the time that goes on evaluation and checkpoints."""
+
+    tokens: int = 0
+    started: float = 0.0
+
+    def restart(self) -> None:
+        self.tokens, self.started = 0, time.perf_counter()
+
+    def count(self, tokens: int) -> float:
+        self.tokens += tokens
+        return self.tokens / (time.perf_counter() - self.started)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.started += time.perf_counter() - began
+
+
+@contextlib.contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C, for the loop to act on. A second Ctrl-C stops at once."""
+    caught: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and number in caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,169 @@
+"""T5 and its data, as a job for the training loop."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.formats import hub
+from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.model.layout import training_layout
+from unifiedqa_v2.model.loading import RELEASED, open_model
+from unifiedqa_v2.model.sharding import distribute, make_mesh
+from unifiedqa_v2.model.t5 import T5
+from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
+from unifiedqa_v2.model.weights import count_parameters, random_weights
+from unifiedqa_v2.training import folder
+from unifiedqa_v2.training.config import TrainConfig
+from unifiedqa_v2.training.data import load_data
+from unifiedqa_v2.training.feed import feed
+from unifiedqa_v2.training.job import Fed, Metrics, State
+from unifiedqa_v2.training.step import Batch, TrainStep
+from unifiedqa_v2.training.stream import Position, RowStream
+from unifiedqa_v2.training.validation import Validation
+
+# With no number of steps given: a few passes over large data, and more over small.
+_FEWEST_PASSES, _MOST_PASSES, _ENOUGH_STEPS = 3, 20, 100
+_CPU_ROWS, _ACCELERATOR_ROWS = 8, 32
+_FEWEST_STEPS_IN_A_PASS = 8
+
+
+class T5Job:
+    def __init__(self, config: TrainConfig) -> None:
+        """Finds every mistake that can be found before the first step."""
+        devices.join_processes()
+        if not config.task_modules:
+            config.data.sources("train")  # A wrong name should not wait for a model to download.
+        run = epath.Path(config.schedule.model_dir).expanduser()
+        before = folder.manifest_to_resume(run)
+        self.config = config
+        self.architecture, self.vocabulary, self.initial = _find_model(config, run, before)
+        self.data = load_data(config, self.vocabulary)
+        self.validation = Validation(self.data.validation, config.eval_examples)
+
+        machine = devices.Machine.of(jax.devices())
+        length = config.lengths.inputs
+        data_rows = sum(len(cache.tokens) for cache in self.data.caches.values()) / length
+        suitable_rows = before["batch_size"] if before else _suitable_rows(data_rows, machine)
+        self.rows = config.batch_size or suitable_rows
+        self.steps = config.steps or _suitable_steps(data_rows / self.rows)
+        self.layout = training_layout(
+            self.architecture, machine, config.overrides, rows=self.rows, length=length
+        )
+        self.mesh = make_mesh(self.layout.mesh, jax.devices())
+        self.train_step = TrainStep(
+            self.architecture, self.layout.execution, config.hyperparameters, self.mesh
+        )
+
+        self.abstract_state = self.train_step.abstract_state
+        self.summary = (
+            f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters, {self.rows} rows a "
+            f"step, {machine.devices} {machine.platform.upper()}, {self.layout.describe()}"
+        )
+        self.files = {VOCABULARY_FILE: self.vocabulary.serialized}
+        self.manifest = {
+            "kind": "t5",
+            "model": dataclasses.asdict(self.architecture),
+            "initial_checkpoint": _origin(config.initial_checkpoint),
+            "vocabulary": self.vocabulary.fingerprint,
+            "lengths": dataclasses.asdict(config.lengths),
+            "batch_size": self.rows,
+            "seed": config.seed,
+            "data": self.data.describe(),
+        }
+
+    def initial_state(self) -> State:
+        if self.initial:
+            weights = self.initial.load(self.mesh)
+        else:
+            weights = random_weights(self.architecture, self.mesh, self.config.seed)
+        return self.train_step.initial_state(weights)
+
+    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+        stream = RowStream(
+            list(self.data.caches.values()),
+            [self.data.rates[name] for name in self.data.caches],
+            rows=self.rows,
+            length=self.config.lengths.inputs,
+            seed=self.config.seed,
+        )
+        return feed(stream, self.layout, Position(*position))
+
+    def step(self, state: State, batch: Batch, stop: bool) -> tuple[State, Metrics]:
+        batch = batch._replace(stop=np.full_like(batch.stop, stop))
+        batch = jax.tree.map(lambda array: distribute(array, self.mesh, None, "batch"), batch)
+        return self.train_step(state, batch, self.config.seed)
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        if not self.validation.samples:
+            return {}
+        model = T5(self.architecture, state.weights, self.layout.execution)
+        return self.validation.scores(
+            UnifiedQA(model, self.mesh, self.vocabulary, self.config.lengths)
+        )
+
+
+def _find_model(
+    config: TrainConfig, run: epath.Path, before: dict[str, Any] | None
+) -> tuple[T5Config, Vocabulary, StoredModel | None]:
+    """The architecture, the vocabulary, and the weights to start from if they are needed."""
+    initial, vocabulary_path = None, config.vocabulary_path
+    if before:
+        # A run that resumes has its own vocabulary and weights, and needs its first ones no more.
+        origin = _origin(config.initial_checkpoint)
+        folder.check_unchanged(run, before, {"kind": "t5", "initial_checkpoint": origin})
+        architecture = config.architecture or T5Config(**before["model"])
+        vocabulary = _vocabulary(vocabulary_path or run / VOCABULARY_FILE)
+    elif config.initial_checkpoint:
+        initial = open_model(config.initial_checkpoint)
+        architecture = _agreed_architecture(config, initial)
+        vocabulary = _vocabulary(vocabulary_path) if vocabulary_path else initial.vocabulary
+    elif config.architecture:
+        architecture, vocabulary = config.architecture, _vocabulary(vocabulary_path)
+    else:
+        raise UserError("name a model with --model, or add --gin_file=models/SIZE.gin")
+    if (pieces := len(vocabulary.processor)) > architecture.vocab_size:
+        raise UserError(f"the model has room for {architecture.vocab_size} pieces, not {pieces}")
+    return architecture, vocabulary, initial
+
+
+def _origin(checkpoint: str | None) -> str | None:
+    """One spelling for a model's name, which holds even once its folder is gone."""
+    return checkpoint and RELEASED.get(checkpoint, str(epath.Path(checkpoint)))
+
+
+def _vocabulary(path: epath.PathLike | None) -> Vocabulary:
+    if not path:
+        return hub.standard_vocabulary()
+    try:
+        return Vocabulary(epath.Path(path).read_bytes())
+    except RuntimeError:
+        raise UserError(f"{path} is not a SentencePiece model") from None
+
+
+def _agreed_architecture(config: TrainConfig, initial: StoredModel) -> T5Config:
+    for name, wanted in dataclasses.asdict(config.architecture or initial.config).items():
+        if wanted != (found := getattr(initial.config, name)):
+            raise UserError(
+                f"the gin files say {name} is {wanted}, but in {config.initial_checkpoint} it is "
+                f"{found}; leave out the model's gin file to use the checkpoint's architecture"
+            )
+    return initial.config
+
+
+def _suitable_rows(data_rows: float, machine: devices.Machine) -> int:
+    most = _CPU_ROWS if machine.platform == "cpu" else max(_ACCELERATOR_ROWS, machine.devices)
+    return min(most, 2 ** int(math.log2(max(1, data_rows / _FEWEST_STEPS_IN_A_PASS))))
+
+
+def _suitable_steps(steps_in_a_pass: float) -> int:
+    steps = max(_FEWEST_PASSES * steps_in_a_pass, _ENOUGH_STEPS)
+    return math.ceil(min(steps, _MOST_PASSES * max(1, steps_in_a_pass)))
