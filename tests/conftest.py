@@ -4,6 +4,8 @@ import pathlib
 import hypothesis
 import pytest
 
+from tests import support
+
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -18,3 +20,39 @@ def samples():
     if not os.environ.get("UQA_SAMPLES"):
         pytest.skip("UQA_SAMPLES is not set")
     return pathlib.Path(os.environ["UQA_SAMPLES"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_caches(tmp_path_factory):
+    """Keeps tests out of the user's caches and data, and shares compilations between them."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+    os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
+    os.environ["UQA_DATA_DIR"] = str(base / "data")
+
+
+@pytest.fixture(scope="session")
+def toy_gin(tmp_path_factory):
+    """A gin file for a model that compiles in seconds, from random weights."""
+    folder = tmp_path_factory.mktemp("toy")
+    (folder / "spiece.model").write_bytes(support.toy_vocabulary())
+    (folder / "toy.gin").write_text(f"""
+include "models/tiny.gin"
+VOCAB_SIZE = 64
+NUM_ENCODER_LAYERS = 1
+NUM_DECODER_LAYERS = 1
+VOCABULARY_PATH = {str(folder / "spiece.model")!r}
+TASK_FEATURE_LENGTHS = {{"inputs": 64, "targets": 12}}
+LEARNING_RATE = 0.02
+BATCH_SIZE = 8
+""")
+    return folder / "toy.gin"
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_gin, tmp_path_factory):
+    """A run folder with a toy model that has learnt `support.questions`."""
+    folder = tmp_path_factory.mktemp("toy_run")
+    file = support.write_questions(folder / "train.jsonl", 2000)
+    support.uqa("train", file, "--gin_file", toy_gin, "--out", folder / "run", "--steps", 400)
+    return folder / "run"

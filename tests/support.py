@@ -1,0 +1,73 @@
+"""Small models and commands that tests share."""
+
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+
+import sentencepiece
+
+WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
+UQA = [sys.executable, "-c", "from unifiedqa_v2.cli.main import main; main()"]
+
+
+def questions(count, seed=0):
+    """Rows of a user's file, of varied lengths, that a toy model can learn."""
+    rng = random.Random(seed)
+    for number in range(count):
+        words = rng.choices(WORDS, k=rng.randint(2, 14))
+        row = {"id": f"q{number}", "question": "first word?", "context": " ".join(words)}
+        if number % 3 == 0:
+            row["options"] = sorted({words[0], *rng.sample(WORDS, 2)})
+        yield row | {"answer": words[0] if "options" in row else " ".join(words[: 1 + number % 2])}
+
+
+def write_questions(path, count, seed=0):
+    path.write_text("".join(json.dumps(row) + "\n" for row in questions(count, seed)))
+    return path
+
+
+def toy_vocabulary():
+    """Has T5's special ids and spares a download."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*WORDS, "first word? (a) (b) (c) yes no answer>"] * 20),
+        model_writer=model,
+        vocab_size=64,
+        hard_vocab_limit=False,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def start(*arguments, env=None, **options):
+    return subprocess.Popen(
+        [*UQA, *map(str, arguments)],
+        env=os.environ | (env or {}),
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+    )
+
+
+def finish(process, expect=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == expect, err
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def uqa(*arguments, expect=0, **options):
+    """Runs the real command in a process of its own."""
+    return finish(start(*arguments, **options), expect)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
