@@ -19,11 +19,15 @@ class Prediction(NamedTuple):
 def predict(
     model: UnifiedQA, examples: Iterable[Example], card: Card | None
 ) -> Iterator[Prediction]:
-    """Without a card, as for a user's file, each row's format chooses its metric."""
     for generated in model.generate(examples):
-        metric = card.metric if card else DEFAULT_METRIC[generated.example.format]
+        metric = metric_for(generated.example, card)
         paper_metric = card.paper_metric if card else None
         yield Prediction(generated, _score(metric, generated), _score(paper_metric, generated))
+
+
+def metric_for(example: Example, card: Card | None) -> str:
+    """Without a card, as for a user's file, each row's format chooses its metric."""
+    return card.metric if card else DEFAULT_METRIC[example.format]
 
 
 def _score(metric: str | None, generated: Generated) -> float | None:

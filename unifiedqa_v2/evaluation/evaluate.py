@@ -1,0 +1,133 @@
+"""An evaluation from start to finish. It reads in the order that it runs."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+
+from unifiedqa_v2.datasets.sources import Selection
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.evaluation import history, overlap, report
+from unifiedqa_v2.evaluation.folder import Folder
+from unifiedqa_v2.evaluation.identity import describe_setup, run_folder
+from unifiedqa_v2.evaluation.predictions import predict
+from unifiedqa_v2.evaluation.results import Results, Setup
+from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
+from unifiedqa_v2.files import is_remote
+from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.config import Lengths
+from unifiedqa_v2.model.layout import Overrides
+from unifiedqa_v2.model.loading import open_model
+from unifiedqa_v2.progress import progress
+from unifiedqa_v2.training.folder import claim
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    """`gin/runs/eval.gin` fills it in and explains it."""
+
+    model: str
+    # None: the model's own.
+    lengths: Lengths | None
+    overrides: Overrides
+    data: Selection
+    split: str | None
+    limit: int | None
+    output_dir: str
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise UserError(f"the limit must be at least 1, not {self.limit}")
+
+
+def evaluate(config: EvalConfig) -> Results | None:
+    """Gives the folder's results on the lead process. The others never touch the folder."""
+    sources = find_sources(config.data, config.split)
+    devices.join_processes()
+    lead = devices.is_lead_process()
+    path = epath.Path(config.output_dir).expanduser()
+    if lead:
+        _check_writable(path)
+    tasks = survey(sources, config.limit)
+    stored = open_model(config.model)
+    lengths = config.lengths or stored.lengths
+    setup = describe_setup(config.model, stored, lengths, config.overrides)
+    _check_processes_agree(setup, tasks)
+
+    with claim(path) if lead else contextlib.nullcontext():
+        folder = Folder(path, setup, tasks, overwrite=config.overwrite) if lead else None
+        # A folder that is already complete needs no weights.
+        model = functools.partial(
+            UnifiedQA.load, stored, lengths=lengths, overrides=config.overrides
+        )
+        _predict(tasks, functools.cache(model), folder)
+        if folder:
+            _write_up(folder, config)
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("report written")
+    return folder.results if folder else None
+
+
+def _check_writable(path: epath.Path) -> None:
+    """Before a model is downloaded, and without leaving a folder behind if that then fails."""
+    if not is_remote(path):
+        nearest = next(part for part in (path, *path.parents) if os.path.lexists(part))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise UserError(f"cannot write to {path}: {nearest} is not a writable folder")
+
+
+def _predict(tasks: Sequence[Task], model: Callable[[], UnifiedQA], folder: Folder | None) -> None:
+    todo = [t for t in tasks if _lead_says(bool(folder and t.name in folder.results.pending))]
+    done = resumed = 0
+    total = sum(task.data.examples for task in todo)
+    with progress("Evaluating", total, shown=bool(folder and todo)) as show:
+        for task in todo:
+            for block in task.blocks():
+                show(done, task.name)
+                if _lead_says(bool(folder and folder.has_block(task, block))):
+                    resumed += len(block)
+                else:
+                    predictions = list(predict(model(), block, task.source.card))
+                    if folder:
+                        folder.add_block(task, predictions)
+                done += len(block)
+            if folder:
+                folder.finish(task)
+    if reused := sum(task.data.examples for task in tasks) - total + resumed:
+        _log.info("Reused %s saved predictions", f"{reused:,}")
+
+
+def _write_up(folder: Folder, config: EvalConfig) -> None:
+    results, run = folder.results, run_folder(config.model)
+    if run:
+        results.curves = history.curves(run, results.setup.step or 0)
+    overlap.check(folder.path, results, history.training_data(run, config.data.data_dir))
+    folder.save()
+    report.write_evaluation(folder.path, results)
+
+
+def _lead_says(value: bool) -> bool:
+    """Hosts may see different files, and would hang if one ran a batch that another skipped."""
+    if jax.process_count() == 1:
+        return value
+    return bool(multihost_utils.broadcast_one_to_all(np.int32(value)))
+
+
+def _check_processes_agree(setup: Setup, tasks: Sequence[Task]) -> None:
+    if jax.process_count() > 1:
+        work = repr([setup.identity(), *(task.data for task in tasks)]).encode()
+        own = np.frombuffer(hashlib.sha256(work).digest(), np.uint32)
+        if (multihost_utils.process_allgather(own) != own).any():
+            raise UserError("the processes do not all see the same model and data")

@@ -1,0 +1,58 @@
+"""Tells one model from another by content, without reading a large one whole."""
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+
+import jax
+import numpy as np
+from etils import epath
+
+from unifiedqa_v2.evaluation.results import Setup
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.config import Lengths
+from unifiedqa_v2.model.formats import run
+from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.model.layout import Overrides, inference_layout
+from unifiedqa_v2.model.weights import count_parameters, weight_specs
+
+_MOST_PARAMETERS_READ_WHOLE = 100_000_000
+# Training moves every entry of a weight that it moves at all, so a corner of each tells it.
+_CORNER = 128
+
+
+def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: Overrides) -> Setup:
+    layout = inference_layout(stored.config, devices.Machine.of(jax.devices()), overrides)
+    return Setup(
+        model=name,
+        step=stored.step,
+        model_fingerprint=model_fingerprint(name, stored),
+        input_length=lengths.inputs,
+        target_length=lengths.targets,
+        dtype=layout.execution.dtype,
+        version=importlib.metadata.version("unifiedqa-v2"),
+    )
+
+
+def run_folder(name: str) -> epath.Path | None:
+    """The run that a model belongs to, if it is a run or one of its checkpoints."""
+    path = epath.Path(name).expanduser()
+    if not run.is_run(path):
+        return None
+    return path if (path / run.MANIFEST_FILE).exists() else path.parent.parent
+
+
+def model_fingerprint(name: str, stored: StoredModel) -> str:
+    if folder := run_folder(name):
+        # A checkpoint carries a checksum of each weight.
+        progress = folder / run.CHECKPOINTS / str(stored.step) / "progress" / "metadata"
+        checksums = json.loads(progress.read_bytes())["checksums"]["weights"]
+    else:
+        side = None if count_parameters(stored.config) <= _MOST_PARAMETERS_READ_WHOLE else _CORNER
+        checksums = {}
+        for weight, spec in weight_specs(stored.config).items():
+            part = stored.read(weight, tuple(slice(side and min(side, n)) for n in spec.shape))
+            checksums[weight] = int(run.checksum(np.asarray(part, np.float32)))
+    content = [dataclasses.asdict(stored.config), stored.vocabulary.fingerprint, checksums]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

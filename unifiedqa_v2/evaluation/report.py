@@ -1,0 +1,94 @@
+"""`report.html`, for one evaluation and for the comparison of two."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from etils import epath
+
+from unifiedqa_v2.evaluation import browser, summaries
+from unifiedqa_v2.evaluation.bootstrap import Estimate
+from unifiedqa_v2.evaluation.browser import Attempt
+from unifiedqa_v2.evaluation.comparison import Comparison, Group
+from unifiedqa_v2.evaluation.page import write_page
+from unifiedqa_v2.evaluation.results import DOMAINS, REPORT_FILE, Results, Row, read_rows
+from unifiedqa_v2.evaluation.tables import FORMAT_COLOURS
+
+
+def write_evaluation(folder: epath.Path, results: Results) -> None:
+    def attempts(name: str) -> Iterator[tuple[Row, list[Attempt]]]:
+        for row in read_rows(folder, name):
+            yield row, [Attempt("model", row["prediction"], row["score"])]
+
+    scores = {
+        title: [(name, task.score, task.format) for name, task in tasks.items() if task.score]
+        for title, tasks in summaries.by_domain(results).items()
+    }
+    # One dot says no more than its line of the table, and matplotlib is slow to import.
+    plots = {title: _intervals(rows, "score") for title, rows in scores.items() if len(rows) > 1}
+    write_page(
+        folder / REPORT_FILE,
+        "report.html",
+        title=f"Evaluation of {results.setup.title}",
+        tables=summaries.score_tables(results),
+        plots=plots,
+        notes=list(summaries.score_notes(results)),
+        browser=browser.sample({name: attempts(name) for name in results.tasks}),
+        **_background({"model": results}),
+    )
+
+
+def write_comparison(folder: epath.Path, comparison: Comparison, groups: Sequence[Group]) -> None:
+    first, second = comparison.first, comparison.second
+
+    def attempts(name: str) -> Iterator[tuple[Row, list[Attempt]]]:
+        key = comparison.score_key(name)
+        for pair in comparison.pairs(name):
+            sides = zip((first, second), pair, strict=True)
+            yield pair[0], [Attempt(side.label, row["prediction"], row[key]) for side, row in sides]
+
+    plots = {
+        DOMAINS[group.domain]: _intervals(
+            [(row.name, row.difference, row.format) for row in (*group.datasets, group.average)],
+            f"{second.label} - {first.label}",
+            differences=True,
+        )
+        for group in groups
+    }
+    write_page(
+        folder / REPORT_FILE,
+        "report.html",
+        title=f"{second.label} against {first.label}",
+        tables=summaries.comparison_tables(comparison, groups),
+        plots=plots,
+        notes=list(summaries.comparison_notes(comparison)),
+        browser=browser.sample({name: attempts(name) for name in comparison.names}),
+        **_background({side.label: side.results for side in (first, second)}),
+    )
+
+
+def _background(models: Mapping[str, Results]) -> dict:
+    """What both reports say of their models."""
+    names = dict.fromkeys(name for results in models.values() for name in results.curves)
+    return {
+        "models": models,
+        "curves": [_curve(name, models) for name in names],
+        "overlaps": {label: summaries.overlap_table(results) for label, results in models.items()},
+    }
+
+
+def _intervals(
+    rows: Sequence[tuple[str, Estimate, str]], axis: str, *, differences: bool = False
+) -> str:
+    from unifiedqa_v2.evaluation import plots
+
+    points = [plots.Point(name, x, FORMAT_COLOURS.get(format, "black")) for name, x, format in rows]
+    return plots.intervals(points, f"{axis}, with its 95% interval", differences=differences)
+
+
+def _curve(name: str, models: Mapping[str, Results]) -> str:
+    from unifiedqa_v2.evaluation import plots
+
+    series = {
+        label: {float(step): value for step, value in results.curves.get(name, {}).items()}
+        for label, results in models.items()
+    }
+    return plots.lines(series, "step", name)

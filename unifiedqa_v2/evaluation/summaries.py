@@ -1,0 +1,167 @@
+"""Results and comparisons as tables and notes, which the terminal and the report both show."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+
+from unifiedqa_v2.evaluation.bootstrap import RESAMPLES, Estimate
+from unifiedqa_v2.evaluation.comparison import Comparison, Contrast, Group
+from unifiedqa_v2.evaluation.results import DOMAINS, Results, TaskResult
+from unifiedqa_v2.evaluation.tables import Line, Table
+
+# Below this many examples, a percentile interval is too narrow.
+_FEW_EXAMPLES = 30
+_NAMES_LISTED = 8
+
+
+def by_domain(results: Results) -> dict[str, dict[str, TaskResult]]:
+    groups = {
+        title: {name: task for name, task in results.tasks.items() if task.domain == domain}
+        for domain, title in DOMAINS.items()
+    }
+    return {title: tasks for title, tasks in groups.items() if tasks}
+
+
+def score_tables(results: Results) -> list[Table]:
+    header = ["dataset", "split", "metric", "examples", "cut", "score", "95% interval", "paper's"]
+    tables = []
+    for title, tasks in by_domain(results).items():
+        lines = [_score_line(name, task) for name, task in tasks.items()]
+        if len(scores := [task.score.value for task in tasks.values() if task.score]) > 1:
+            lines.append(
+                Line(["average", "", "", "", "", f"{statistics.fmean(scores):.1f}", "", ""])
+            )
+        tables.append(Table(title, header, lines, text_columns=3))
+    return tables
+
+
+def _score_line(name: str, task: TaskResult) -> Line:
+    examples = f"{task.examples:,}"
+    if task.examples < task.available:
+        examples += f" of {task.available:,}"
+    cells = [name, task.split or "", task.metric or "unlabelled", examples]
+    cells += [_share(task.cut, task.examples), _value(task.score), _interval(task.score)]
+    return Line([*cells, _value(task.paper_score)], task.format)
+
+
+def score_notes(results: Results) -> Iterator[str]:
+    for name, task in results.tasks.items():
+        if 0 < task.labelled < task.examples:
+            yield f"{name}: only the {task.labelled:,} examples that have answers are scored."
+    yield from _few_examples(results.tasks)
+    yield from overlap_notes(results)
+
+
+def overlap_table(results: Results, title: str = "Overlap with training data") -> Table:
+    header = ["dataset", "leaked from", "same example", "same question", "same passage"]
+    lines = []
+    for name, task in results.tasks.items():
+        if (found := task.overlap) and (found.examples or found.questions or found.passages):
+            counts = (found.examples, found.questions, found.passages)
+            shares = [f"{count:,} ({_share(count, task.examples)})" for count in counts]
+            scores = [_value(task.score), _value(found.score_without)]
+            lines.append(Line([name, ", ".join(found.sources), *shares, *scores], task.format))
+    return Table(title, [*header, "score", "without leaks"], lines, text_columns=2)
+
+
+def overlap_notes(results: Results) -> Iterator[str]:
+    check = results.overlap_check
+    if not check or not check.checked:
+        reason = f": found none of {check.against}" if check else ""
+        yield f"Overlap could not be checked{reason}."
+        return
+    found = {name: task.overlap for name, task in results.tasks.items() if task.overlap}
+    leaks = {name: overlap for name, overlap in found.items() if overlap.examples}
+    yield f"Overlap was checked against {check.against}{'' if leaks else '; no example leaks'}."
+    if check.unavailable:
+        yield f"Not found, so not checked against: {_listed(check.unavailable)}."
+    if unchecked := [name for name in results.tasks if name not in found]:
+        yield f"Overlap could not be checked for {_listed(unchecked)}."
+    for name, overlap in leaks.items():
+        yield (
+            f"Leak: {overlap.examples:,} of the {results.tasks[name].examples:,} examples of "
+            f"{name} are in the training data ({_listed(list(overlap.sources))})."
+        )
+
+
+def comparison_tables(comparison: Comparison, groups: Sequence[Group]) -> list[Table]:
+    first, second, difference, wins = _score_columns(comparison)
+    header = ["dataset", "metric", "examples", first, second, difference, "95% interval", wins]
+    return [
+        Table(DOMAINS[g.domain], header, [*map(_contrast_line, (*g.datasets, g.average))], 2)
+        for g in groups
+    ]
+
+
+def _contrast_line(row: Contrast) -> Line:
+    wins = ("yes" if row.wins else "no") if row.format else f"{row.wins:.0f}%"
+    cells = [row.name, row.metric, f"{row.examples:,}", f"{row.first:.1f}", f"{row.second:.1f}"]
+    difference = [_value(row.difference, "+"), _interval(row.difference, "+")]
+    return Line([*cells, *difference, wins], row.format)
+
+
+def comparison_rows(
+    comparison: Comparison, groups: Sequence[Group]
+) -> Iterator[Sequence[str | float]]:
+    """For CSV: one table, with each number in a column of its own."""
+    *scores, wins = _score_columns(comparison)
+    yield [
+        "domain",
+        "dataset",
+        "format",
+        "split",
+        "metric",
+        "examples",
+        *scores,
+        "low",
+        "high",
+        wins,
+    ]
+    for group in groups:
+        for row in (*group.datasets, group.average):
+            numbers = (row.first, row.second, *vars(row.difference).values(), row.wins)
+            labels = [group.domain, row.name, row.format, row.split, row.metric]
+            yield [*labels, row.examples, *(round(number, 4) for number in numbers)]
+
+
+def comparison_notes(comparison: Comparison) -> Iterator[str]:
+    sides, names = (comparison.first, comparison.second), comparison.names
+    for side in sides:
+        yield f"{side.label} is {side.results.setup.title}, from {side.folder}."
+    yield f"Intervals are from {RESAMPLES:,} paired resamples of each dataset's examples."
+    ours, theirs = (side.results.setup.identity() for side in sides)
+    for setting, value in ours.items():
+        if setting != "model_fingerprint" and value != theirs[setting]:
+            yield f"The {setting} differs: {value} and {theirs[setting]}."
+    everything = dict.fromkeys(name for side in sides for name in side.results.tasks)
+    if left_out := [name for name in everything if name not in names]:
+        yield f"Left out, as unlabelled or in one evaluation only: {', '.join(left_out)}."
+    yield from _few_examples({name: sides[0].results.tasks[name] for name in names})
+    for side in sides:
+        yield from (f"{side.label}: {note}" for note in overlap_notes(side.results))
+
+
+def _score_columns(comparison: Comparison) -> list[str]:
+    first, second = comparison.first.label, comparison.second.label
+    return [first, second, f"{second} - {first}", f"{second} > {first}?"]
+
+
+def _few_examples(tasks: Mapping[str, TaskResult]) -> Iterator[str]:
+    if few := [name for name, task in tasks.items() if 0 < task.labelled < _FEW_EXAMPLES]:
+        yield f"Under {_FEW_EXAMPLES} examples, so the interval is too narrow: {_listed(few)}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(names[:_NAMES_LISTED]) + more
+
+
+def _share(count: int, total: int) -> str:
+    return "<0.1%" if 0 < count < total / 1000 else f"{count / total:.1%}"
+
+
+def _value(estimate: Estimate | None, sign: str = "") -> str:
+    return f"{estimate.value:{sign}.1f}" if estimate else ""
+
+
+def _interval(estimate: Estimate | None, sign: str = "") -> str:
+    return f"[{estimate.low:{sign}.1f}, {estimate.high:{sign}.1f}]" if estimate else ""
