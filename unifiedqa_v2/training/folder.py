@@ -1,75 +1,22 @@
-"""The run folder: who may write to it, and whether a command may resume it."""
+"""The run folder: what describes it, and whether a command may resume it."""
 
-import contextlib
 import json
-import threading
-import time
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import filelock
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote, write_whole
+from unifiedqa_v2.files import write_whole
 from unifiedqa_v2.model.formats import run
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
-from unifiedqa_v2.training.records import METRICS_FILE
-
-GIN_FILE = "config.gin"
-_LOCK_FILE = "lock"
-_LEASE_SECONDS = 10
-
-
-@contextlib.contextmanager
-def claim(folder: epath.Path) -> Iterator[None]:
-    """Keeps a second run out for as long as this one lives, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    in_use = UserError(f"{folder} is in use by another run")
-    if is_remote(folder):
-        with _lease(folder / _LOCK_FILE, in_use):
-            yield
-        return
-    try:
-        lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
-    except filelock.Timeout:
-        raise in_use from None
-    with lock:
-        yield
-
-
-@contextlib.contextmanager
-def _lease(path: epath.Path, in_use: UserError) -> Iterator[None]:
-    """A bucket has no locks. A live run keeps rewriting this file; a dead one's stays as it is."""
-    if path.exists():
-        before = path.read_text()
-        time.sleep(2.5 * _LEASE_SECONDS)
-        if path.exists() and path.read_text() != before:
-            raise in_use
-    ended = threading.Event()
-
-    def renew() -> None:
-        while not ended.wait(_LEASE_SECONDS):
-            with contextlib.suppress(OSError):
-                path.write_text(uuid.uuid4().hex)
-
-    path.write_text(uuid.uuid4().hex)
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        renewer.join()
-        path.unlink(missing_ok=True)
 
 
 def manifest_to_resume(folder: epath.Path) -> dict[str, Any] | None:
     """The manifest of the run in this folder, if it has got as far as a checkpoint."""
     if run.is_run(folder):
         return run.read_manifest(folder) if run.saved_steps(folder) else None
-    for name in (VOCABULARY_FILE, GIN_FILE, METRICS_FILE, run.CHECKPOINTS):
+    for name in (VOCABULARY_FILE, run.GIN_FILE, run.METRICS_FILE, run.CHECKPOINTS):
         if (folder / name).exists():
             raise UserError(
                 f"{folder} is not a run folder, and training would overwrite its {name}"

@@ -15,7 +15,9 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.formats.run import GIN_FILE
 from unifiedqa_v2.progress import progress as progress_bar
 from unifiedqa_v2.training import folder
 from unifiedqa_v2.training.checkpoints import Checkpoints, Progress
@@ -32,11 +34,11 @@ def train(job: Job, schedule: Schedule, gin_config: str) -> None:
     if before := folder.manifest_to_resume(run):
         folder.check_unchanged(run, before, job.manifest)
     lead = devices.is_lead_process()
-    with folder.claim(run) if lead else contextlib.nullcontext():
+    with claim(run) if lead else contextlib.nullcontext():
         # No process may touch the folder before the lead has it, nor read it half described.
         multihost_utils.sync_global_devices("run folder claimed")
         if lead:
-            files = job.files | {folder.GIN_FILE: gin_config.encode()}
+            files = job.files | {GIN_FILE: gin_config.encode()}
             folder.write_description(run, job.manifest, files)
         with contextlib.closing(_Trainer(job, schedule, run)) as trainer:
             trainer.run()

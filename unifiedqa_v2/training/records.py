@@ -10,9 +10,8 @@ import tensorboardX
 from etils import epath
 
 from unifiedqa_v2.files import is_remote, write_whole
+from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, METRICS_FILE
 
-METRICS_FILE = "metrics.jsonl"
-EVALUATIONS_FILE = "evaluations.jsonl"
 _SECONDS_BETWEEN_UPLOADS = 60
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -21,6 +22,9 @@ from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"
 CHECKPOINTS = "checkpoints"
+GIN_FILE = "config.gin"
+METRICS_FILE = "metrics.jsonl"
+EVALUATIONS_FILE = "evaluations.jsonl"
 
 
 def is_run(path: epath.Path) -> bool:
@@ -63,10 +67,10 @@ def open_run(path: epath.Path) -> StoredModel:
     steps = [step for step in saved_steps(run) if path in (run, run / CHECKPOINTS / str(step))]
     if not steps:
         raise UserError(f"{path} holds no complete checkpoint")
-    folder = (run / CHECKPOINTS / str(steps[-1])).resolve()
+    folder = absolute(run / CHECKPOINTS / str(steps[-1]))
     store = {
         "driver": "ocdbt",
-        "base": f"{'' if '://' in str(folder) else 'file://'}{folder}/state/",
+        "base": f"{'' if is_remote(folder) else 'file://'}{folder}/state/",
     }
     with _naming_damage(folder):
         checksums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]
