@@ -23,7 +23,9 @@ class Attempt(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        return {None: "unlabelled", 0: "wrong", 1: "right"}.get(self.score, "partly right")
+        if self.score is None:
+            return "unlabelled"
+        return {0.0: "wrong", 1.0: "right"}.get(self.score, "partly right")
 
 
 class Entry(NamedTuple):

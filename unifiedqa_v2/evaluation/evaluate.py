@@ -23,12 +23,12 @@ from unifiedqa_v2.evaluation.results import Results, Setup
 from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
 from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.progress import progress
-from unifiedqa_v2.training.folder import claim
 
 _log = logging.getLogger(__name__)
 

@@ -35,7 +35,7 @@ class Folder:
         self.path = path
         before = _earlier_results(path, setup)
         if before.setup == setup:
-            outdated = [task.name for task in tasks if self._is_outdated(task, before, overwrite)]
+            outdated = _outdated(path, before, tasks, overwrite)
             self.results = dataclasses.replace(before, setup=setup)
         elif overwrite or not before.tasks:
             outdated, self.results = list(before.tasks), Results(setup=setup)
@@ -45,8 +45,6 @@ class Folder:
         if outdated:
             _log.info("Replacing the earlier results of %s", ", ".join(outdated))
         kept = {name: result for name, result in before.tasks.items() if name not in outdated}
-        for name, result in kept.items():
-            stored.check_predictions(path, name, result)
         self.results.tasks = kept
         self.results.pending = [task.name for task in tasks if task.name not in kept]
         self.save()
@@ -95,19 +93,6 @@ class Folder:
         if (partial := self.path / _PARTIAL).exists() and not any(partial.iterdir()):
             partial.rmdir()
 
-    def _is_outdated(self, task: Task, before: Results, overwrite: bool) -> bool:
-        if (old := before.tasks.get(task.name)) is None:
-            return False
-        new = task.data
-        if all(getattr(old, name) == value for name, value in vars(new).items()):
-            return stored.predictions_sha256(self.path, task.name) != old.predictions_sha256
-        # A trial under --limit gives way to a larger one.
-        if overwrite or (old.available == new.available and old.examples < new.examples):
-            return True
-        how = "by another metric" if old.data_fingerprint == new.data_fingerprint else ""
-        how = how or f"on other examples ({old.examples:,} then, {new.examples:,} now)"
-        raise UserError(f"{self.path} holds results of {task.name} {how}: {_REMEDY}")
-
     def _remove_stale_files(self, outdated: Iterable[str]) -> None:
         stale = [stored.predictions_path(self.path, name) for name in outdated]
         if stale:
@@ -147,6 +132,29 @@ def _earlier_results(path: epath.Path, setup: Setup) -> Results:
         if (path / name).exists():
             raise UserError(f"{path} has no {stored.RESULTS_FILE}, and its {name} would be lost")
     return Results(setup=setup)
+
+
+def _outdated(
+    path: epath.Path, before: Results, tasks: Sequence[Task], overwrite: bool
+) -> list[str]:
+    """The same model's earlier results that must go."""
+    wanted, names = {task.name: task.data for task in tasks}, []
+    for name, old in before.tasks.items():
+        new = wanted.get(name)
+        if new and any(getattr(old, key) != value for key, value in vars(new).items()):
+            # A trial under --limit gives way to a larger one.
+            if not (overwrite or (old.available == new.available and old.examples < new.examples)):
+                same = old.data_fingerprint == new.data_fingerprint
+                counts = f"{old.examples:,} then, {new.examples:,} now"
+                how = "by another metric" if same else f"on other examples ({counts})"
+                raise UserError(f"{path} holds results of {name} {how}: {_REMEDY}")
+            names.append(name)
+        elif stored.predictions_sha256(path, name) != old.predictions_sha256:
+            if not (new or overwrite):
+                file = stored.predictions_path(path, name)
+                raise UserError(f"{file} is missing or has been changed: {_REMEDY}")
+            names.append(name)
+    return names
 
 
 def _difference(before: Setup, now: Setup) -> str:

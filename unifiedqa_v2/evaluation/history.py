@@ -13,11 +13,9 @@ from etils import epath
 
 from unifiedqa_v2 import configuration
 from unifiedqa_v2.datasets import mixtures
-from unifiedqa_v2.datasets.sources import Selection, Source, in_catalogue, is_file
+from unifiedqa_v2.datasets.sources import Selection, Source, catalogue_name, in_catalogue, is_file
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.model.formats.run import read_manifest
-from unifiedqa_v2.training.folder import GIN_FILE
-from unifiedqa_v2.training.records import EVALUATIONS_FILE, METRICS_FILE
+from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, GIN_FILE, METRICS_FILE, read_manifest
 
 _ASSUMED_MIXTURE = "unifiedqa_v2"
 _MOST_POINTS = 100
@@ -45,7 +43,9 @@ def training_data(run: epath.Path | None, data_dir: str | None) -> TrainingData:
         with contextlib.suppress(UserError):
             [source] = dataclasses.replace(selection, names=[path]).sources("train")
             found[path if path in names else os.path.basename(path)] = source
-    return TrainingData(description, {name: found.get(name) for name in names})
+    return TrainingData(
+        description, {name: found.get(name) or found.get(catalogue_name(name)) for name in names}
+    )
 
 
 def curves(run: epath.Path, step: int) -> dict[str, dict[str, float]]:

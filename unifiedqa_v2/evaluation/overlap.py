@@ -65,7 +65,10 @@ def _index(source: Source) -> np.ndarray:
     cache = epath.Path(locations.cache_dir()) / "overlap"
     path = cache / f"{_INDEX_VERSION}-{source.fingerprint()}.npy"
     if not path.exists():
-        hashes = (_hashes(x.question, x.options, x.context) for x in source.examples())
+        trained = (
+            _hashes(x.question, x.options, x.context) for x in source.examples() if x.answers
+        )
+        hashes = itertools.chain([(_NOTHING,) * 3], trained)  # Never empty.
         index = np.sort(np.fromiter(hashes, np.dtype((np.uint64, 3))).T)
         cache.mkdir(parents=True, exist_ok=True)
         with drafting(path) as draft, open(draft, "wb") as file:
@@ -86,7 +89,7 @@ def _overlap(name: str, rows: Iterator[Row], indices: Mapping[str, np.ndarray]) 
         ids, scores, hashes = zip(*block, strict=True)
         wanted = np.array(hashes, np.uint64).T
         found = {source: _contains(index, wanted) for source, index in indices.items()}
-        sources += {source: int(hits[0].sum()) for source, hits in found.items()}  # type: ignore[arg-type]
+        sources.update({source: int(hits[0].sum()) for source, hits in found.items()})
         anywhere = np.any(list(found.values()), axis=0)
         counts += anywhere.sum(axis=1)
         first_ids = [*first_ids, *itertools.compress(ids, anywhere[0])][:_IDS_SHOWN]
@@ -97,7 +100,7 @@ def _overlap(name: str, rows: Iterator[Row], indices: Mapping[str, np.ndarray]) 
         examples=examples,
         questions=questions,
         passages=passages,
-        sources=dict(sources.most_common()),
+        sources=dict((+sources).most_common()),
         first_ids=first_ids,
         score_without=unseen.estimate(),
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import operator
 import random
 from collections.abc import Container, Iterable, Iterator
 
@@ -16,6 +17,9 @@ from unifiedqa_v2.qa.example import Example
 # A block is what an interruption can lose. It is about one round of the model's batching.
 _BLOCK_EXAMPLES = 1024
 _BLOCK_CHARACTERS = 400_000
+_FIELDS = operator.attrgetter(
+    "id", "format", "question", "options", "context", "title", "answers", "spaced", "laid_out"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +67,8 @@ def survey(sources: Iterable[Source], limit: int | None) -> list[Task]:
 
 
 def serialise(example: Example) -> bytes:
-    return json.dumps([getattr(example, name) for name in Example.__slots__]).encode()
+    """What a prediction and its score depend on."""
+    return json.dumps(_FIELDS(example)).encode()
 
 
 def _survey(source: Source, limit: int | None, domain: str) -> Task:
