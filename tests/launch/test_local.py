@@ -1,0 +1,63 @@
+import os
+import signal
+import time
+
+import pytest
+
+from tests import support
+
+REPORT = """
+names = "UQA_PROCESS_INDEX UQA_PROCESS_COUNT UQA_COORDINATOR CUDA_VISIBLE_DEVICES NOTE".split()
+os.write(1, ("|".join(os.environ[name] for name in names) + "\\n").encode())
+"""
+
+
+def test_each_process_gets_its_place_its_gpus_and_the_exact_command(shell):
+    shell.fake("uqa", REPORT)
+    shell.env["CUDA_VISIBLE_DEVICES"] = "7,5,3,1"
+    words = ["--env", "NOTE=a 'b'", "--", "uqa", *shell.awkward]
+    expected = ["0|2|127.0.0.1:9|7,5|a 'b'", "1|2|127.0.0.1:9|3,1|a 'b'"]
+    real = shell.launch("local.py --gpus 2 --port 9", *words)
+    printed = shell.bash(shell.launch("local.py --gpus 2 --port 9 --dry-run", *words).stdout)
+    assert sorted(real.stdout.splitlines()) == sorted(printed.stdout.splitlines()) == expected
+    assert shell.calls() == [["uqa", *shell.awkward]] * 4
+    assert "6 GPUs are needed" in shell.launch("local.py --gpus 3 -- uqa", expect=2).stderr
+
+
+def test_t5x_gets_its_place_as_flags(shell):
+    shell.fake("python")
+    shell.launch("local.py --port 9 -- python -m t5x.train")
+    assert sorted(call[3:] for call in shell.calls()) == [
+        [
+            "--multiprocess_gpu",
+            "--coordinator_address=127.0.0.1:9",
+            "--process_count=2",
+            f"--process_index={index}",
+        ]
+        for index in range(2)
+    ]
+
+
+@pytest.mark.parametrize(("failure", "code"), [("exit 2", 2), ("kill -KILL $$", 137)])
+def test_the_first_failure_ends_the_rest_and_is_the_exit_code(shell, failure, code):
+    script = f"if [ $UQA_PROCESS_INDEX = 1 ]; then {failure}; fi; exec sleep 1000"
+    shell.launch("local.py -- bash -c", script, expect=code)
+
+
+def test_two_processes_train_stop_and_resume(shell, toy_gin):
+    shell.env = os.environ | shell.env
+    file, run = support.write_questions(shell.folder / "my rows.jsonl", 200), shell.folder / "a run"
+    train = [*support.UQA, "train", file, "--gin_file", toy_gin, f"--gin.MODEL_DIR='{run}'"]
+    train += ["--log-every", 1, "--eval-every", 0]
+    metrics = run / "metrics.jsonl"
+
+    launcher = shell.start("local.py --", *train, "--steps", 1_000_000)
+    while launcher.poll() is None and not (metrics.exists() and metrics.read_text()):
+        time.sleep(0.05)
+    launcher.send_signal(signal.SIGTERM)
+    assert ", 2 CPU," in shell.finish(launcher, 143).stderr
+
+    stopped = support.read_lines(metrics)[-1]["step"]
+    resumed = shell.launch("local.py --", *train, "--steps", stopped + 2)
+    assert f"Resuming at step {stopped} " in resumed.stderr
+    assert [line["step"] for line in support.read_lines(metrics)] == [*range(1, stopped + 3)]
