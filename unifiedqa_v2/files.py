@@ -12,6 +12,11 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def absolute(path: epath.Path) -> epath.Path:
+    """epath's `resolve` alone would put a gs:// path under the working folder."""
+    return path if is_remote(path) else path.resolve()
+
+
 @contextlib.contextmanager
 def drafting(path: epath.Path) -> Iterator[epath.Path]:
     """A path to write a file or a folder to, which becomes `path` only if all goes well."""

@@ -15,6 +15,7 @@ from jax.experimental import multihost_utils
 from orbax.checkpoint import checkpoint_managers as policies
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import absolute
 from unifiedqa_v2.model.devices import is_lead_process
 from unifiedqa_v2.model.formats.run import CHECKPOINTS, checksum
 from unifiedqa_v2.training.job import State
@@ -38,7 +39,7 @@ class Progress:
 
 class Checkpoints:
     def __init__(self, run: epath.Path, kept_steps: Sequence[int]) -> None:
-        self.folder = run.resolve() / CHECKPOINTS
+        self.folder = absolute(run) / CHECKPOINTS
         kept = [policies.LatestN(_NEWEST_KEPT), policies.CustomSteps(list(kept_steps))]
         options = ocp.CheckpointManagerOptions(
             preservation_policy=policies.AnyPreservationPolicy(kept), cleanup_tmp_directories=True
