@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,9 +19,11 @@ _STYLE = {
     # Labels stay text, which the browser sets, and a $ in one is no formula.
     "svg.fonttype": "none",
     "text.parse_math": False,
+    "text.usetex": False,
     # The same ids every time.
     "svg.hashsalt": "uqa",
     "font.size": 9,
+    "lines.markersize": 4,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -60,14 +63,14 @@ def lines(series: Mapping[str, Mapping[float, float]], x_axis: str, y_axis: str)
     with _styled():
         figure = Figure((4.6, 2.7))
         axes = figure.add_subplot()
-        axes.set_prop_cycle(color=_LINE_COLOURS)
-        drawn = [
-            axes.plot([*one], [*one.values()], ".-", markersize=4)[0] for one in series.values()
-        ]
+        drawn = {}
+        for (label, points), colour in zip(series.items(), itertools.cycle(_LINE_COLOURS)):
+            if points:
+                [drawn[label]] = axes.plot([*points], [*points.values()], ".-", color=colour)
         axes.set(xlabel=printable(x_axis), ylabel=printable(y_axis))
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         if len(series) > 1:
-            axes.legend(drawn, map(_label, series))
+            axes.legend(drawn.values(), map(_label, drawn))
         return _svg(figure)
 
 

@@ -65,7 +65,7 @@ def write_comparison(folder: epath.Path, comparison: Comparison, groups: Sequenc
     )
 
 
-def _background(models: Mapping[str, Results]) -> dict:
+def _background(models: Mapping[str, Results]) -> dict[str, object]:
     """What both reports say of their models."""
     names = dict.fromkeys(name for results in models.values() for name in results.curves)
     return {

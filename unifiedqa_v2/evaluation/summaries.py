@@ -22,7 +22,7 @@ def by_domain(results: Results) -> dict[str, dict[str, TaskResult]]:
 
 
 def score_tables(results: Results) -> list[Table]:
-    header = ["dataset", "split", "metric", "examples", "cut", "score", "95% interval", "paper's"]
+    header = ["dataset", "split", "metric", "examples", "cut", "score", "95% interval"]
     tables = []
     for title, tasks in by_domain(results).items():
         lines = [_score_line(name, task) for name, task in tasks.items()]
@@ -30,7 +30,7 @@ def score_tables(results: Results) -> list[Table]:
             lines.append(
                 Line(["average", "", "", "", "", f"{statistics.fmean(scores):.1f}", "", ""])
             )
-        tables.append(Table(title, header, lines, text_columns=3))
+        tables.append(Table(title, [*header, "paper's scorer"], lines, text_columns=3))
     return tables
 
 
@@ -51,7 +51,7 @@ def score_notes(results: Results) -> Iterator[str]:
     yield from overlap_notes(results)
 
 
-def overlap_table(results: Results, title: str = "Overlap with training data") -> Table:
+def overlap_table(results: Results) -> Table:
     header = ["dataset", "leaked from", "same example", "same question", "same passage"]
     lines = []
     for name, task in results.tasks.items():
@@ -60,7 +60,7 @@ def overlap_table(results: Results, title: str = "Overlap with training data") -
             shares = [f"{count:,} ({_share(count, task.examples)})" for count in counts]
             scores = [_value(task.score), _value(found.score_without)]
             lines.append(Line([name, ", ".join(found.sources), *shares, *scores], task.format))
-    return Table(title, [*header, "score", "without leaks"], lines, text_columns=2)
+    return Table("Overlap", [*header, "score", "without leaks"], lines, text_columns=2)
 
 
 def overlap_notes(results: Results) -> Iterator[str]:
