@@ -11,6 +11,8 @@ __all__ = ["Answer", "UnifiedQA"]
 
 # Otherwise epath imports TensorFlow, which takes seconds, to open a gs:// path.
 os.environ.setdefault("EPATH_USE_TF", "0")
+# Otherwise gcsfs keeps listings for ever, and misses what TensorStore and other hosts write.
+os.environ.setdefault("FSSPEC_GCS", '{"use_listings_cache": false}')
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,17 @@ def absolute(path: epath.Path) -> epath.Path:
     return path if is_remote(path) else path.resolve()
 
 
+def move(source: epath.Path, target: epath.Path) -> None:
+    """Into a folder that need not exist. epath refuses that, and a bucket has no empty folders."""
+    if is_remote(source):
+        import fsspec
+
+        fsspec.url_to_fs(str(source))[0].mv(str(source), str(target), recursive=True)
+    else:
+        target.parent.mkdir(exist_ok=True)
+        source.rename(target)
+
+
 @contextlib.contextmanager
 def drafting(path: epath.Path) -> Iterator[epath.Path]:
     """A path to write a file or a folder to, which becomes `path` only if all goes well."""

@@ -13,6 +13,7 @@ from typing import IO, Any
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import is_remote
 
 # The largest dataset in the catalogue needs well under 1 GB.
 MAX_UNPACKED_BYTES = 20 << 30
@@ -40,6 +41,8 @@ def is_archive(name: str) -> bool:
 def walk(folder: epath.Path, skipping: Collection[str]) -> Iterator[File]:
     """Every file under a folder, except in hidden folders and its own children named `skipping`."""
     for parent, children, names in folder.walk():
+        if is_remote(folder) and not is_remote(parent):
+            parent = epath.Path(f"gs://{parent}")  # epath's walk drops the scheme.
         skipped = skipping if parent == folder else ()
         children[:] = [c for c in children if c not in skipped and not c.startswith(".")]
         yield from (File(str(parent / name), parent / name) for name in names)

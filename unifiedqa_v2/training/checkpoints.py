@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 from orbax.checkpoint import checkpoint_managers as policies
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute
+from unifiedqa_v2.files import absolute, move
 from unifiedqa_v2.model.devices import is_lead_process
 from unifiedqa_v2.model.formats.run import CHECKPOINTS, checksum
 from unifiedqa_v2.training.job import State
@@ -94,8 +94,7 @@ class Checkpoints:
         if is_lead_process():
             for step in steps:
                 aside = self.folder.parent / "damaged" / f"{step}-at-{int(time.time())}"
-                aside.parent.mkdir(exist_ok=True)
-                (self.folder / str(step)).rename(aside)
+                move(self.folder / str(step), aside)
                 _log.warning("Moved it to %s, and using an earlier one", aside)
         multihost_utils.sync_global_devices("damaged checkpoints set aside")
         self.manager.reload()
