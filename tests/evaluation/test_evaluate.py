@@ -143,6 +143,12 @@ def test_an_unlabelled_split_gives_predictions_beside_the_usual_split(evaluate, 
     assert [row["score"] for row in predictions("boolq.test")] == [None] * 12
 
 
+def test_a_train_split_stays_out_of_the_in_domain_average(evaluate, prepare):
+    prepare("boolq", "train", ROWS)
+    assert "In domain" not in evaluate("boolq", "--split", "train")
+    assert results()["tasks"]["boolq.train"]["domain"] == "other"
+
+
 def test_a_runs_config_gives_the_model_and_its_training_file_shows_as_leaked(uqa, toy_run):
     uqa("evaluate", "--gin_file", toy_run / "config.gin", "--out", "out", "--limit", 12)
     found = results()

@@ -1,6 +1,7 @@
 """`report.html`, for one evaluation and for the comparison of two."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from etils import epath
 
@@ -65,7 +66,7 @@ def write_comparison(folder: epath.Path, comparison: Comparison, groups: Sequenc
     )
 
 
-def _background(models: Mapping[str, Results]) -> dict[str, object]:
+def _background(models: Mapping[str, Results]) -> dict[str, Any]:
     """What both reports say of their models."""
     names = dict.fromkeys(name for results in models.values() for name in results.curves)
     return {

@@ -85,7 +85,8 @@ def _survey(source: Source, limit: int | None, domain: str) -> Task:
             metrics.add(metric_for(example, card))
     data = Data(
         split=source.split,
-        domain=domain,
+        # A score on training data must not lift the in-domain average.
+        domain="other" if source.split == "train" else domain,
         format=formats.pop() if len(formats) == 1 else "mixed",
         metric="+".join(sorted(metrics)),
         paper_metric=card.paper_metric if card else None,
