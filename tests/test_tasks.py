@@ -97,6 +97,17 @@ def test_the_default_mixture_has_27_equal_rates():
     assert [mixture.get_rate(task) for task in mixture.tasks] == [1.0] * 27
 
 
+def test_relation_tasks_mix_by_size_and_report_levys_scores(data_dir):
+    for task, size in (("squad_negatives", 3), ("uwre_1k", 1)):
+        prepared.write(task, "train", data_dir, [example(n, ("a",)) for n in range(size)])
+    mixture = seqio.get_mixture_or_task("squad_and_uwre_1k")
+    assert [mixture.get_rate(task) for task in mixture.tasks] == pytest.approx([0.75, 0.25])
+    targets = [{"answers": [gold]} for gold in ("tin", NO_ANSWER, NO_ANSWER)]
+    levy_scores = seqio.get_mixture_or_task("uqa_uwre_relation").predict_metric_fns[-1]
+    scores = levy_scores(targets, ["tin", "lead", "⁇ no answer>"])
+    assert (scores["levy_precision"], scores["levy_recall"]) == (50, 100)
+
+
 def test_tokens_are_sentencepiece_on_the_one_encoding():
     vocabulary = tasks.DEFAULT_VOCABULARY
     model = sentencepiece.SentencePieceProcessor(vocabulary.sentencepiece_model_file)

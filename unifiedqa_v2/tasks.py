@@ -15,7 +15,9 @@ from unifiedqa_v2.datasets.interop.source import PreparedSource
 from unifiedqa_v2.datasets.interop.vocabulary import LazyVocabulary
 from unifiedqa_v2.datasets.sources import SEQIO_PREFIX
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.matching import is_abstention
 from unifiedqa_v2.qa.metrics import METRICS, answers_for
+from unifiedqa_v2.qa.metrics.levy import Tally
 
 PREFIX = SEQIO_PREFIX
 DEFAULT_VOCABULARY = LazyVocabulary()
@@ -34,13 +36,14 @@ def add_task(
 ) -> seqio.Task:
     """Registers a task of the catalogue under a seqio name."""
     card = cards.card(card) if isinstance(card, str) else card
+    metric_fns = [metric_fn(metric) for metric in (card.metric, card.paper_metric) if metric]
     return seqio.TaskRegistry.add(
         name,
         source=PreparedSource(card, data_dir),
         preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim],
         output_features=output_features(vocabulary),
         postprocess_fn=postprocess,
-        metric_fns=[metric_fn(metric) for metric in (card.metric, card.paper_metric) if metric],
+        metric_fns=[*metric_fns, levy_scores] if card.levy_scores else metric_fns,
     )
 
 
@@ -54,8 +57,10 @@ def add_mixture(
 ) -> seqio.Mixture:
     """Registers the mixture `of` under a new name, less some tasks or at other rates.
 
-    A temperature of 1 draws in proportion to size, a higher one more evenly, and None equally.
+    A temperature of 1 draws in proportion to size, and a higher one more evenly. None keeps the
+    mixture's own rates.
     """
+    temperature = mixtures.own_temperature(of) if temperature is None else temperature
     names = [prefix + task for task in mixtures.members(of, without)]
 
     def rate(task: seqio.Task) -> float:
@@ -98,6 +103,16 @@ def metric_fn(name: str) -> seqio.MetricFnCallable:
         return {name: 100 * statistics.fmean(scores)} if scores else {}
 
     return score
+
+
+def levy_scores(
+    targets: Sequence[Mapping[str, Any]], predictions: Sequence[str]
+) -> dict[str, float]:
+    """The corpus-level scores of relation extraction, from 0 to 100."""
+    tally = Tally()
+    for target, prediction in zip(targets, predictions, strict=True):
+        tally.add(None if is_abstention(prediction) else prediction, target["answers"])
+    return {f"levy_{name}": score for name, score in tally.scores().items()}
 
 
 class _WholeMixture(seqio.Mixture):

@@ -2,6 +2,7 @@ import dataclasses
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -117,3 +118,11 @@ for count in (5_000, 50_000):
     small, large = map(int, subprocess.check_output(command).split())
     # Holding the larger file's 100 MB of text would nearly double the peak.
     assert large < 1.25 * small
+
+
+def test_a_file_without_the_fields_of_relations_is_read(data_dir, monkeypatch):
+    examples = [Example(id="0", format=Format.YES_NO, question="Is it?")]
+    with monkeypatch.context() as patch:
+        patch.setattr(prepared, "_SCHEMA", pa.schema([*prepared._SCHEMA][:9]))
+        prepared.write("boolq", "train", data_dir, examples)
+    assert list(prepared.examples("boolq", "train", data_dir)) == examples

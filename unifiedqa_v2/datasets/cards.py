@@ -19,13 +19,14 @@ SPLITS = ("train", "validation", "test")
 MIXTURES_FILE = "mixtures.toml"
 MAX_CARD_BYTES = 1 << 20
 
+_MOST_SUGGESTIONS = 4
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _LAYOUT_KEYS = {"reader": str, "splits": dict, "settings": dict}
 _SOURCE_KEYS = {"url": str, "sha256": str, "size": int, "password": str}
 _CARD_KEYS = {
     **dict.fromkeys(["extends", "folder", "format", "metric", "paper_metric", "eval_split"], str),
-    **dict.fromkeys(["description", "licence", "citation", "manual"], str),
-    **dict.fromkeys(["train_on_every_answer", "add_question_mark"], bool),
+    **dict.fromkeys(["description", "licence", "citation", "manual", "built_by"], str),
+    **dict.fromkeys(["train_on_every_answer", "add_question_mark", "levy_scores"], bool),
     **dict.fromkeys(["sources", "alternatives"], list),
     **_LAYOUT_KEYS,
 }
@@ -62,6 +63,8 @@ class Card:
     metric: str
     # The scorer of UnifiedQA's authors, where it can give another number than `metric`.
     paper_metric: str | None = None
+    # Whether seqio also reports the precision, recall and F1 of relation extraction.
+    levy_scores: bool = False
     eval_split: str = "validation"
     train_on_every_answer: bool = False
     add_question_mark: bool = False
@@ -70,6 +73,8 @@ class Card:
     sources: tuple[Source, ...] = ()
     # How to get the files by hand.
     manual: str = ""
+    # The command that makes this task, where `uqa prepare` cannot.
+    built_by: str = ""
     description: str = ""
     licence: str = ""
     citation: str = ""
@@ -114,7 +119,8 @@ def card(name: str) -> Card:
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     known = sorted(known)
-    close = [k for k in known if k.startswith(f"{name}_")] or difflib.get_close_matches(name, known)
+    longer = sorted((k for k in known if k.startswith(name)), key=len)
+    close = longer[:_MOST_SUGGESTIONS] or difflib.get_close_matches(name, known)
     hint = f"did you mean {', '.join(close)}?" if close else "`uqa tasks` lists them"
     return UserError(f"there is no {kind} named {name!r}; {hint}")
 

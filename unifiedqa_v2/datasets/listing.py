@@ -63,6 +63,7 @@ def _details(card: Card) -> str:
         ("Cite", card.citation),
         *(("Source", source.url) for source in card.sources),
         ("By hand", card.manual),
+        ("Made by", card.built_by),
         ("Card", str(card.path)),
     ]
     return "\n".join(_field(label, text) for label, text in fields if text)

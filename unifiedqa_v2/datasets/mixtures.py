@@ -2,6 +2,8 @@
 
 import fnmatch
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
@@ -11,8 +13,9 @@ def catalogue() -> dict[str, list[str]]:
     """Every mixture's tasks. A mixture may list the mixtures defined before it."""
     tasks = cards.catalogue()
     mixtures: dict[str, list[str]] = {}
-    for path in (folder / cards.MIXTURES_FILE for folder in cards.folders()):
-        for name, parts in (cards.read_toml(path) if path.exists() else {}).items():
+    for path in _files():
+        for name, entry in _entries(path).items():
+            parts = entry.get("proportional") if _is_proportional(entry) else entry
             if name in tasks or name in mixtures:
                 raise UserError(f"{path}: the name {name} is taken")
             if not (parts and isinstance(parts, list) and all(isinstance(p, str) for p in parts)):
@@ -22,6 +25,11 @@ def catalogue() -> dict[str, list[str]]:
                     raise UserError(f"{path}: {cards.unknown_name('task', part, tasks)}")
             mixtures[name] = list(dict.fromkeys(t for p in parts for t in mixtures.get(p, [p])))
     return mixtures
+
+
+def own_temperature(name: str) -> float | None:
+    """1 for a mixture written as `NAME.proportional = [...]`. None, for equal rates, otherwise."""
+    return 1 if any(_is_proportional(_entries(path).get(name)) for path in _files()) else None
 
 
 def is_known(name: str) -> bool:
@@ -62,3 +70,15 @@ def rates(sizes: Mapping[str, int], temperature: float | None) -> dict[str, floa
     weights = {name: size and (size / largest) ** (1 / temperature) for name, size in sizes.items()}
     total = sum(weights.values())
     return {name: weight / total for name, weight in weights.items()}
+
+
+def _files() -> list[Path]:
+    return [folder / cards.MIXTURES_FILE for folder in cards.folders()]
+
+
+def _entries(path: Path) -> dict[str, Any]:
+    return cards.read_toml(path) if path.exists() else {}
+
+
+def _is_proportional(entry: object) -> bool:
+    return isinstance(entry, dict) and set(entry) == {"proportional"}

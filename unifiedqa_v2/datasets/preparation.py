@@ -15,6 +15,7 @@ from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import absolute
 from unifiedqa_v2.qa.metrics import METRICS
 
 
@@ -51,7 +52,7 @@ def prepare_all(
     several_datasets = len({card.folder for card in selected}) > 1
     for card in selected:
         try:
-            folder = source_dir and _own_folder(card, source_dir.resolve(), several_datasets)
+            folder = source_dir and _own_folder(card, absolute(source_dir), several_datasets)
             yield prepare(card, data_dir, folder)
         except (UserError, OSError) as error:
             manual = f". {' '.join(card.manual.split())}" if card.manual else ""
@@ -61,6 +62,8 @@ def prepare_all(
 def prepare(card: Card, data_dir: epath.Path, folder: epath.Path | None = None) -> Outcome:
     """Replaces each split whose files are there. It is an error if none is."""
     check(card)
+    if card.built_by:
+        raise UserError(f"this task is made by `{card.built_by}`")
     if folder is None and not card.sources:
         folder = epath.Path(card.path.parent)
     outcome = Outcome(card.name)

@@ -26,7 +26,11 @@ FORMAT_VERSION = 1
 BLOCK_SIZE = 1000
 
 _VERSION_KEY, _FINGERPRINT_KEY = b"uqa_format_version", b"uqa_fingerprint"
-_TYPES = {"options": pa.list_(pa.string()), "answers": pa.list_(pa.string()), "spaced": pa.bool_()}
+_TYPES = {
+    **dict.fromkeys(["options", "answers"], pa.list_(pa.string())),
+    "spaced": pa.bool_(),
+    "answer_start": pa.int64(),
+}
 _SCHEMA = pa.schema((f.name, _TYPES.get(f.name, pa.string())) for f in dataclasses.fields(Example))
 _FORMATS = {format.value: format for format in Format}
 
@@ -131,18 +135,22 @@ def _binary(file: epath.Path, mode: str) -> contextlib.AbstractContextManager:
 @contextlib.contextmanager
 def _open(name: str, split: str, data_dir: epath.Path) -> Iterator[pq.ParquetFile]:
     file = path(name, split, data_dir)
-    remedy = f"run `uqa prepare {name} --data-dir {data_dir}`"
+
+    def remedy() -> str:
+        card = cards.catalogue().get(name)
+        return f"run `{(card and card.built_by) or f'uqa prepare {name}'} --data-dir {data_dir}`"
+
     if not file.exists():
         card = cards.catalogue().get(name)
         if card and split not in card.splits:
             raise UserError(f"{name} has no {split} split, only {', '.join(card.splits)}")
-        raise UserError(f"the {split} split of {name} is not prepared; {remedy}")
+        raise UserError(f"the {split} split of {name} is not prepared; {remedy()}")
     with _binary(file, "rb") as handle:
         try:
             parquet = pq.ParquetFile(handle, page_checksum_verification=True)
             if (parquet.metadata.metadata or {}).get(_VERSION_KEY) != b"%d" % FORMAT_VERSION:
-                raise UserError(f"{file} is not in format version {FORMAT_VERSION}; {remedy}")
+                raise UserError(f"{file} is not in format version {FORMAT_VERSION}; {remedy()}")
             yield parquet
         except (pa.ArrowInvalid, OSError) as error:
             cause = str(error).partition("\n")[0]
-            raise UserError(f"{file} cannot be read ({cause}); {remedy}") from None
+            raise UserError(f"{file} cannot be read ({cause}); {remedy()}") from None

@@ -65,6 +65,13 @@ class Selection:
         """Those of the named tasks that have this split ready."""
         return [task for task in self._tasks(split) if self._is_prepared(task)]
 
+    def default_temperature(self) -> float | None:
+        """1 where each row counts alike, as in several files of a user's. None: each task does."""
+        if all(map(is_file, self.names)):
+            return 1
+        first, *others = self.names
+        return None if others else mixtures.own_temperature(catalogue_name(first))
+
     def _tasks(self, split: str | None) -> list[Source]:
         groups = [catalogue_name(name) for name in self.names if not is_file(name)]
         names = mixtures.members(groups, self.without) if groups else []
@@ -83,7 +90,10 @@ class Selection:
 
     def _file(self, path: str, name: str) -> Source:
         if not epath.Path(path).exists():
-            raise UserError(f"{path}: there is no such file")
+            # As for gin files, a name under the bundled folder will do.
+            if not (bundled := locations.CARDS_DIR / path).is_file():
+                raise UserError(f"{path}: there is no such file")
+            path = str(bundled)
         if "://" not in path and not os.path.isfile(path):
             raise UserError(f"{path}: this must be a plain file, as it is read more than once")
 

@@ -5,8 +5,12 @@ import enum
 
 # The gold answer of a question that its context does not answer.
 NO_ANSWER = "<No Answer>"
+# The same for a model that can only point at a span. It is put before every context.
+NO_ANSWER_FOUND = "NoAnswerFound"
 # Joins the spans of one gold answer that has several, as in DROP.
 SPAN_SEPARATOR = "\t"
+# Stands for the entity in a question template.
+PLACEHOLDER = "XXX"
 
 
 class Format(enum.StrEnum):
@@ -32,3 +36,9 @@ class Example:
     spaced: bool = True
     # The whole input, for rows that come already laid out. It then stands in for the other fields.
     laid_out: str = ""
+    # Where the first answer begins in the context. -1: the source does not say.
+    answer_start: int = -1
+    # In relation extraction, the question is the relation's template with the entity filled in.
+    relation: str = ""
+    template: str = ""
+    entity: str = ""

@@ -16,7 +16,12 @@ from unifiedqa_v2.datasets.cards import Card
 from unifiedqa_v2.datasets.interop import tensors
 from unifiedqa_v2.qa.example import Example
 
-_NOT_TEXT = {"options": tensors.TEXTS, "answers": tensors.TEXTS, "spaced": tensors.FLAG}
+_NOT_TEXT = {
+    **dict.fromkeys(["options", "answers"], tensors.TEXTS),
+    "spaced": tensors.FLAG,
+    "answer_start": tensors.NUMBER,
+}
+_DTYPES = {tf.string: np.str_, tf.bool: np.bool_, tf.int64: np.int64}
 _SPECS = {f.name: _NOT_TEXT.get(f.name, tensors.TEXT) for f in dataclasses.fields(Example)}
 
 
@@ -60,9 +65,7 @@ class CardBuilder(tfds.core.DatasetBuilder, skip_registration=True):  # type: ig
             license=self.card.licence,
             features=tfds.features.FeaturesDict(
                 {
-                    name: tfds.features.Tensor(
-                        shape=tuple(spec.shape), dtype=np.bool_ if spec == tensors.FLAG else np.str_
-                    )
+                    name: tfds.features.Tensor(shape=tuple(spec.shape), dtype=_DTYPES[spec.dtype])
                     for name, spec in _SPECS.items()
                 }
             ),

@@ -11,6 +11,7 @@ from unifiedqa_v2.datasets.prepared import BLOCK_SIZE
 TEXT = tf.TensorSpec([], tf.string)
 TEXTS = tf.TensorSpec([None], tf.string)
 FLAG = tf.TensorSpec([], tf.bool)
+NUMBER = tf.TensorSpec([], tf.int64)
 
 # When shuffling, this many blocks are read in turn.
 _OPEN_BLOCKS = 16

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unifiedqa_v2.datasets.readers import free_text, multiple_choice, released, yes_no
+from unifiedqa_v2.datasets.readers import free_text, multiple_choice, relations, released, yes_no
 from unifiedqa_v2.datasets.readers.split import Reader, Split
 from unifiedqa_v2.qa.example import Example
 
@@ -38,6 +38,8 @@ _ALL: tuple[Reader, ...] = (
     multiple_choice.processbank,
     multiple_choice.quail,
     multiple_choice.race,
+    relations.squad_with_negatives,
+    relations.uwre,
     released.unifiedqa_tsv,
     user_file,
     yes_no.boolq,

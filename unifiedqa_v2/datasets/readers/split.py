@@ -1,6 +1,7 @@
 """What a reader is given: a split's files as streams of records, and a way to make Examples."""
 
 import csv
+import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeVar
@@ -66,8 +67,7 @@ class Split:
         context: str = "",
         title: str = "",
         answers: Iterable[str | Sequence[str]] = (),
-        spaced: bool = True,
-        laid_out: str = "",
+        **unchanged: Any,
     ) -> Example:
         """An answer is a text, or a list of spans. Without an id, questions count from 0."""
         if isinstance(options, str | dict) or isinstance(answers, str | dict):
@@ -93,8 +93,7 @@ class Split:
             title=title.strip(),
             # A blank reference is no answer, but a blank option can be the right one.
             answers=tuple(gold for gold in golds if gold or choices),
-            spaced=spaced,
-            laid_out=laid_out,
+            **unchanged,
         )
         # JSON can spell half of a surrogate pair, which no file can store.
         "".join((example.id, question, context, title, *choices, *golds)).encode()
@@ -153,7 +152,8 @@ class Split:
             raise UserError(f"{self._card.path}: splits.{self.name} must list {part + 1} files")
         for file in self.parts[part]:
             self._places[part] = file.name
-            with file.path.open("rb") as handle:
+            # A file in a bucket has no `readline` with a limit of its own.
+            with io.BufferedReader(file.path.open("rb")) as handle:
                 yield file, handle
         del self._places[part]
 

@@ -1,0 +1,74 @@
+"""Readers of the data that relation extraction trains on: UWRE, and SQuAD with negatives."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from unifiedqa_v2.datasets.readers.split import Split
+from unifiedqa_v2.datasets.sentences import sentence_spans
+from unifiedqa_v2.qa.example import NO_ANSWER, PLACEHOLDER, Example
+
+_log = logging.getLogger(__name__)
+
+
+def uwre(split: Split) -> Iterator[Example]:
+    """A row's answers are all true at once, so they are the spans of one gold answer."""
+    for line in split.lines():
+        cells = [cell.strip() for cell in line.split("\t")]
+        if len(cells) < 4 or not all(cells[:4]):
+            raise ValueError("expected a relation, a template, an entity and a sentence, in tabs")
+        relation, template, entity, sentence, *answers = cells
+        if PLACEHOLDER not in template:
+            raise ValueError(f"the template {template!r:.60} has no {PLACEHOLDER} for the entity")
+        yield split.example(
+            template.replace(PLACEHOLDER, entity),
+            context=sentence,
+            answers=[[*filter(None, answers)] or NO_ANSWER],
+            relation=relation,
+            template=template,
+            entity=entity,
+        )
+
+
+def squad_with_negatives(split: Split) -> Iterator[Example]:
+    """Each question, then the same without every sentence that an annotated span touches."""
+    emptied = 0
+    for article in split.json_items("data"):
+        for paragraph in article["paragraphs"]:
+            context = paragraph["context"]
+            sentences = sentence_spans(context)
+            indent = len(context) - len(context.lstrip())
+            for qa in paragraph["qas"]:
+                spans = [_span(answer, context) for answer in qa["answers"]]
+                if not spans:
+                    raise ValueError(f"question {qa['id']} has no answer")
+                yield split.example(
+                    qa["question"],
+                    id=qa["id"],
+                    context=context,
+                    answers=[context[start:end] for start, end in spans],
+                    answer_start=spans[0][0] - indent,
+                )
+                kept = [
+                    context[first:last].strip()
+                    for first, last in sentences
+                    if not any(start < last and first < end for start, end in spans)
+                ]
+                emptied += not kept
+                if kept:
+                    yield split.example(
+                        qa["question"],
+                        id=f"{qa['id']}-negative",
+                        context=" ".join(kept),
+                        answers=[NO_ANSWER],
+                    )
+    if emptied:
+        message = "SQuAD %s: %d questions get no negative, as every sentence holds an answer"
+        _log.info(message, split.name, emptied)
+
+
+def _span(answer: Mapping[str, Any], context: str) -> tuple[int, int]:
+    text, start = answer["text"], answer["answer_start"]
+    if start < 0 or not context.startswith(text, start):
+        raise ValueError(f"the answer {text!r:.60} is not at offset {start} of its paragraph")
+    return start + len(text) - len(text.lstrip()), start + len(text.rstrip())
