@@ -68,7 +68,7 @@ def answer(
 
     devices.join_processes()
     lead, cut = devices.is_lead_process(), 0
-    with _opened(output if lead else os.devnull) as lines:
+    with opened(output if lead else os.devnull) as lines:
         answers = load_configured_model().answer_stream(examples, beams=beams, best=best)
         with progress("Answering", total, shown=lead and bool(file) and not lines.isatty()) as show:
             for count, result in enumerate(answers, 1):
@@ -96,7 +96,7 @@ def load_configured_model() -> "UnifiedQA":
 
 
 @contextlib.contextmanager
-def _opened(path: str | None) -> Iterator[TextIO]:
+def opened(path: str | None) -> Iterator[TextIO]:
     import fsspec
     from etils import epath
 

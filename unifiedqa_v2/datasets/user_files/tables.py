@@ -60,7 +60,7 @@ def table_rows(path: str, lines: Iterable[Line], header: Header) -> Iterator[Pla
         find_columns(names)
     except UserError as error:
         raise error_at(path, f"line {header.line_number}", error) from None
-    for number, cells in _records(path, _below(path, lines, header), header.delimiter):
+    for number, cells in records(path, _below(path, lines, header), header.delimiter):
         filled = _trimmed(cells)
         # The header comes again where files were joined.
         if not filled or filled == names:
@@ -84,7 +84,7 @@ def _below(path: str, lines: Iterable[Line], header: Header) -> Iterator[Line]:
             logging.getLogger(__name__).warning(message, path, number, shown(text))
 
 
-def _records(path: str, lines: Iterable[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def records(path: str, lines: Iterable[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each record's cells, with the line on which it starts."""
     record: list[Line] = []
 

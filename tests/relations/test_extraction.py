@@ -1,0 +1,119 @@
+import csv
+import io
+import itertools
+import json
+
+import pytest
+
+from tests import support
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.inference.answers import Answer
+from unifiedqa_v2.relations.extraction import files
+from unifiedqa_v2.relations.extraction.files import Entity
+from unifiedqa_v2.relations.extraction.voting import extract
+
+TEXT = "Zoë plays the oboe and Piano. She paid 1.5 or 15. Her oboe is old."
+
+
+class Scripted:
+    """Says what the question spells after the entity: `XXX|answer|score`."""
+
+    def answer_stream(self, questions):
+        for example in questions:
+            _, said, score = example.question.split("|")
+            start = example.context.find(said) if said else -1
+            span = {"start": start, "end": start + len(said)} if start >= 0 else {}
+            yield Answer(id="", answer=said or None, generated=said, score=float(score), **span)
+
+
+def values(*votes, **options):
+    relations = {"plays": [f"XXX|{vote}" for vote in votes]}
+    facts = list(extract(Scripted(), [Entity("1", "Zoë", TEXT)], relations, **options))
+    assert all(TEXT[fact.start : fact.end] == fact.value for fact in facts)
+    return [(fact.value, round(fact.score, 2), fact.votes) for fact in facts]
+
+
+def test_templates_vote():
+    assert values("the oboe|.6", "oboe|.9", "|.9") == [("oboe", 0.5, 2)]
+    assert values("oboe|.9", "|.5", "|.5") == []
+
+
+def test_several_values_come_back_best_first():
+    assert values("oboe|.4", "Piano|.8") == [("Piano", 0.4, 1), ("oboe", 0.2, 1)]
+    assert values("oboe|.4", "Piano|.8", min_score=0.3) == [("Piano", 0.4, 1)]
+    assert values("oboe, piano, harp|.5") == [("oboe", 0.5, 1), ("Piano", 0.5, 1)]
+    assert len(values("1.5|.5", "15|.5")) == 2
+
+
+@pytest.mark.parametrize("vote", ["|.9", "harp|.9", "Zoë|.9"])
+def test_no_value_is_given_where_the_text_has_none(vote):
+    assert values(vote) == []
+
+
+def test_sentences_are_asked_apart_and_offsets_are_in_the_whole_text():
+    assert values("old|.5", by_sentence=True) == [("old", 0.5, 1)]
+    assert values("oboe|.5", by_sentence=True) == [("oboe", 0.5, 1)]
+
+
+def test_entities_stream_and_stay_apart():
+    entities = (Entity(str(n), "Zoë", TEXT if n % 2 else " ") for n in itertools.count())
+    facts = extract(Scripted(), entities, {"a": ["XXX|oboe|1"], "b": ["XXX|oboe|1", "XXX||.1"]})
+    found = [fact.id + fact.relation for fact in itertools.islice(facts, 4)]
+    assert found == ["1a", "1b", "3a", "3b"]
+
+
+def test_csv_holds_what_json_lines_do():
+    facts = list(extract(Scripted(), [Entity('a,"b', "Zoë", TEXT)], {"r": ["XXX|oboe|1"]}))
+    table, lines = io.StringIO(), io.StringIO()
+    files.write_facts(facts, table, as_csv=True)
+    files.write_facts(facts, lines, as_csv=False)
+    [row] = csv.DictReader(io.StringIO(table.getvalue()))
+    assert row == {key: str(value) for key, value in json.loads(lines.getvalue()).items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("r.csv", 'Relation,template\nborn,"When, XXX?"\n\nborn,Year of XXX\nborn,Year of XXX\n'),
+        ("r.tsv", "relation\ttemplate\nborn\tWhen, XXX?\nborn\tYear of XXX"),
+        ("r.jsonl", '{"relation": "born", "template": ["When, XXX?", "Year of XXX"]}'),
+    ],
+)
+def test_forms_of_the_relations_file(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert files.read_relations(str(tmp_path / name)) == {"born": ["When, XXX?", "Year of XXX"]}
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "text", "message"),
+    [
+        (files.read_relations, "f.csv", "relation,template\nr,Who?", "line 2: .* has no XXX"),
+        (files.read_relations, "f.jsonl", '{"relation": "r", "template": []}', "has no XXX"),
+        (files.read_relations, "f.csv", "relation,template\n,XXX", "the relation is empty"),
+        (files.read_relations, "f.csv", "relation,template\n", "there are no relations"),
+        (files.read_entities, "f.csv", "entity,text\nAnn,One, two", "line 2: 3 cells under"),
+        (files.read_entities, "f.csv", "entity,body\nAnn,One", "no column named text"),
+        (files.read_entities, "f.csv", "entity,text,Text\nAnn,a,b", "line 1: two columns"),
+        (files.read_entities, "f.jsonl", '{"entity": "A", "text": "a"}\n{"e', "line 2: not valid"),
+        (files.read_entities, "f.jsonl", '{"entity": "A", "text": ["a"]}', "must be text"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, read, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=f"{name}.*{message}"):
+        list(read(str(tmp_path / name)))
+
+
+def test_unifiedqa_learns_to_extract_and_to_abstain(toy_run, toy_gin, built, tmp_path):
+    run, output = tmp_path / "run", tmp_path / "facts.csv"
+    support.uqa(
+        *("relations", "train", "uwre_relation", "--model", toy_run, "--out", run),
+        *("--steps", 200, "--data-dir", built, "--gin_file", toy_gin, "--gin.EVAL_PERIOD=0"),
+    )
+    (tmp_path / "entities.csv").write_text("entity,text\nName1x,Name1x has owl.\nName2x,Name2x is.")
+    (tmp_path / "relations.csv").write_text("relation,template\npet,Which red has XXX?")
+    arguments = [tmp_path / "entities.csv", "--relations", tmp_path / "relations.csv"]
+    support.uqa("relations", "extract", *arguments, "--model", run, "--output", output)
+    [fact] = csv.DictReader(io.StringIO(output.read_text()))
+    wanted = {"entity": "Name1x", "relation": "pet", "value": "owl", "start": "11", "end": "14"}
+    assert fact.items() >= wanted.items()

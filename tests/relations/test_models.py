@@ -1,0 +1,177 @@
+import dataclasses
+import itertools
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND, Example, Format
+from unifiedqa_v2.relations.models import features
+from unifiedqa_v2.relations.models.fastqa import word_in_question
+from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding
+from unifiedqa_v2.relations.models.reader import make_network, point, random_weights
+from unifiedqa_v2.relations.models.spans import Pointers, best_span
+from unifiedqa_v2.relations.models.words import Words
+from unifiedqa_v2.relations.training.config import READERS, read_config
+
+WORDS = Words.from_texts(["who has a red cat ? ann"] * 2, most=32, size=16)
+PAIRS = [("Who has a cat?", "Ann has a red Cat."), ("Who?", "Zoë"), ("", "a cat"), ("Who?", "")]
+jitted_point = jax.jit(point, static_argnums=0)
+
+
+def config_of(reader, *files):
+    macros = {"MODEL_DIR": "unused", "MIXTURE_OR_TASK_NAME": "unused"}
+    return read_config([f"relations/{reader}.gin", *files], [], macros).model
+
+
+def inputs_of(pairs, config, rows):
+    batch = [next(features.windows(*pair, config)) for pair in pairs]
+    return features.make_inputs(batch, rows, WORDS, config)
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_padding_changes_nothing(reader, reader_gin):
+    config = config_of(reader, reader_gin)
+    network = make_network(config, WORDS)
+    rng = np.random.default_rng(0)
+    shapes = random_weights.eval_shape(network, 0)
+    weights = {name: rng.normal(0, 0.3, x.shape).astype("float32") for name, x in shapes.items()}
+    # The first pair fills these lengths exactly.
+    length = 6 + (config.abstention == "token")
+    tight = dataclasses.replace(config, context_lengths=(length, 99), question_length=5)
+    alone = jitted_point(network, weights, inputs_of(PAIRS[:1], tight, 1), WORDS.vectors)
+
+    inputs = inputs_of(PAIRS, config, rows=5)
+    for text in inputs[:2]:
+        text.words[~text.mask], text.spellings[~text.mask] = 3, 77
+    padded = jitted_point(network, weights, inputs, WORDS.vectors)
+    starts = alone.starts_BK.shape[1]
+    np.testing.assert_array_equal(padded.starts_BK[0, :starts], alone.starts_BK[0])
+    np.testing.assert_allclose(padded.joint_BKT[0, :starts, :7], alone.joint_BKT[0], rtol=1e-5)
+    assert np.exp(padded.joint_BKT[0, :, 7:]).max() == 0
+    assert not np.isnan(padded.joint_BKT).any()
+    if reader != "fastqa":
+        assert np.exp(padded.joint_BKT[0]).sum() == pytest.approx(1, rel=1e-5)
+
+
+@pytest.mark.parametrize(("longest", "zero_is_a_word"), [(None, False), (None, True), (3, True)])
+def test_the_best_span_is_that_of_brute_force(longest, zero_is_a_word):
+    rng = np.random.default_rng(0)
+    joint = rng.normal(size=(300, 7, 7)).astype("float32")
+    # In any order, as FastQA's beams are.
+    starts = rng.permuted(np.tile(np.arange(7), (300, 1)), axis=1)
+    pointers = Pointers(starts, np.take_along_axis(joint, starts[..., None], 1))
+    best = jax.device_get(
+        jax.jit(best_span, static_argnums=(1, 2))(pointers, longest, zero_is_a_word)
+    )
+    spans = [(0, 0), *itertools.combinations_with_replacement(range(1 - zero_is_a_word, 7), 2)]
+    spans = [(first, last) for first, last in spans if last - first < (longest or 7)]
+    for row, start, end, score in zip(joint, *best, strict=True):
+        assert (start, end) == max(spans, key=row.__getitem__)
+        assert score == row[start, end]
+
+
+def test_a_span_must_exceed_the_bias():
+    pointers = Pointers(np.arange(3)[None], np.zeros((1, 3, 3)))
+    assert jax.jit(best_span, static_argnums=(1, 2))(pointers, None, False).start == 0
+
+
+def test_the_lstm_is_that_of_flax():
+    rng = np.random.default_rng(0)
+    x, lengths = rng.normal(size=(2, 5, 3)), np.array([5, 2])
+    mask = np.arange(5) < lengths[:, None]
+    kernel, recurrent = rng.normal(size=(3, 2, 4, 2)), rng.normal(size=(2, 2, 4, 2))
+    dense = {"kernel": kernel.reshape(3, 16), "bias": np.zeros(16)}
+    weights = {"Dense_0": dense, "recurrent": recurrent.reshape(2, 2, 8)}
+    ours = jax.jit(BiLSTM(2).apply)({"params": weights}, x, mask)
+
+    def cell(side):
+        gates = {f"i{name}": {"kernel": kernel[:, side, n]} for n, name in enumerate("ifgo")}
+        for n, name in enumerate("ifgo"):
+            bias = np.full(2, float(name == "f"))
+            gates[f"h{name}"] = {"kernel": recurrent[side, :, n], "bias": bias}
+        return {"cell": gates}
+
+    layer = nn.Bidirectional(nn.RNN(nn.LSTMCell(2)), nn.RNN(nn.LSTMCell(2)))
+    weights = {"forward_rnn": cell(0), "backward_rnn": cell(1)}
+    theirs = jax.jit(layer.apply)({"params": weights}, x, seq_lengths=lengths)
+    np.testing.assert_allclose(np.array(ours)[mask], np.array(theirs)[mask], atol=1e-5)
+
+
+def test_both_word_in_question_features(reader_gin):
+    inputs = inputs_of(PAIRS[:1], config_of("fastqa", reader_gin), 1)
+    question, context = (30 * np.eye(32)[text.words] for text in inputs[:2])
+    binary, weighted = np.array(jax.jit(word_in_question)(inputs, question, context))[0, :7].T
+    assert binary.tolist() == [0, 0, 1, 1, 0, 1, 0]
+    # "Who" and "?" match no word, so they spread evenly.
+    np.testing.assert_allclose(weighted, binary + 2 / 7, rtol=1e-5)
+
+
+def test_glove_vectors_are_used_as_they_are(tmp_path, reader_gin):
+    (tmp_path / "glove.txt").write_text("cat 1 2\nAnn 3 4.5\n. . . 5 6\nred 7 8\n")
+    words = Words.from_glove(str(tmp_path / "glove.txt"), most=3, size=2)
+    assert words.words[2:] == ["cat", "Ann", ". . ."]
+    config = dataclasses.replace(config_of("bidaf", reader_gin), word_size=2)
+    window = next(features.windows("", "Ann Cat red", config))
+    text = features.make_inputs([window], 1, words, config).context
+    layer = Embedding(config, words.learnt_rows)
+    shapes = jax.eval_shape(layer.init, jax.random.key(0), text, words.vectors)
+    weights = jax.tree.map(lambda x: np.arange(x.size, dtype="float32").reshape(x.shape), shapes)
+    vectors = np.array(jax.jit(layer.apply)(weights, text, words.vectors))[0, :4, :2]
+    assert vectors.tolist() == [[2, 3], [3, 4.5], [1, 2], [0, 1]]
+    assert words.number(NO_ANSWER_FOUND) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a 1 2 3\n", "line 1: expected a word and 2 numbers"),
+        ("a 1 2\nb 1\n", "line 2"),
+        ("a 1 x\n", "line 1"),
+        ("a 1 nan\n", "line 1"),
+        ("", "no vectors"),
+    ],
+)
+def test_a_bad_glove_file_is_named(tmp_path, text, message):
+    (tmp_path / "glove.txt").write_text(text)
+    with pytest.raises(UserError, match=f"glove.txt.*{message}"):
+        Words.from_glove(str(tmp_path / "glove.txt"), most=9, size=2)
+
+
+@pytest.fixture(scope="module")
+def config(reader_gin):
+    return config_of("bidaf", reader_gin)
+
+
+@given(size=st.integers(1, 120), data=st.data())
+def test_windows_cover_a_long_text_and_keep_the_answer(config, size, data):
+    words = [f"w{number}" for number in range(size)]
+    context = "  ".join(words)
+    assert {w for part in features.windows("", context, config) for w in part.words} == {*words}
+    first = data.draw(st.integers(0, size - 1))
+    answer = words[first : first + data.draw(st.integers(1, 15))]
+    gold = features.find(" ".join(answer), context)
+    window, (start, end) = features.training_window("", context, gold, config)
+    assert window.words[start - 1 : end] == answer
+
+
+@pytest.mark.parametrize(
+    ("answer", "start", "offsets"),
+    [
+        ("Ann", -1, (7, 10)),
+        ("Ann", 23, (23, 26)),
+        ("nni", -1, (1, 4)),
+        ("Bo\tAnn", -1, (7, 17)),
+        ("Annie\tBo", -1, (0, 5)),
+        (NO_ANSWER, -1, (0, 0)),
+        ("Cy", -1, None),
+    ],
+)
+def test_gold_offsets(answer, start, offsets):
+    fields = {"context": "Annie, Ann and Bo, not Ann", "answers": (answer,), "answer_start": start}
+    example = Example(id="0", format=Format.EXTRACTIVE, question="", **fields)
+    assert features.gold_offsets(example) == offsets

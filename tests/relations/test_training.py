@@ -1,0 +1,140 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from tests import support
+from unifiedqa_v2.datasets import prepared
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.relations import evaluation
+from unifiedqa_v2.relations.data.build import Builder
+from unifiedqa_v2.relations.data.no_answer_found import with_token
+from unifiedqa_v2.relations.grid import findings
+from unifiedqa_v2.relations.grid.runs import Grid
+from unifiedqa_v2.relations.models.reader import Reader
+from unifiedqa_v2.relations.training import launch
+from unifiedqa_v2.relations.training.config import READERS
+
+
+@pytest.fixture(scope="module")
+def train(reader_gin, built):
+    def train(out, steps, reader="bidaf_bias", bindings=(), **macros):
+        fixed = {"MIXTURE_OR_TASK_NAME": "uwre_entity", "DATA_DIR": str(built)}
+        fixed |= {"MODEL_DIR": str(out), "TRAIN_STEPS": steps}
+        launch.train(reader, [reader_gin], bindings, fixed | macros)
+        return Reader.load(epath.Path(out))
+
+    return train
+
+
+@pytest.fixture(scope="module")
+def run(train, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    train(folder, 60, EVAL_PERIOD=60, EVAL_EXAMPLES=50)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def real_rows(samples, tmp_path_factory):
+    data, data_dir = epath.Path(samples / "data"), epath.Path(tmp_path_factory.mktemp("real"))
+    Builder(data_dir=data_dir).build(data / "uwre/relation_splits/train.0", data / "squad1_1")
+    rows = prepared.examples("uwre_entity", "train", data_dir)
+    rows = [row for row in rows if len(row.context) < 120 and "\t" not in row.answers[0]][:32]
+    prepared.write("uwre_entity", "train", data_dir, rows)
+    return data_dir, rows
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_each_reader_learns_real_rows(reader, train, real_rows, tmp_path):
+    data_dir, rows = real_rows
+    tally = evaluation.tally(train(tmp_path, 200, reader, DATA_DIR=str(data_dir)), rows).overall
+    assert 8 < tally.positives < 24
+    assert tally.scores()["f1"] > 85
+
+
+def test_held_out_scores_are_recorded(run):
+    before, after = support.read_lines(run / "evaluations.jsonl")
+    assert before["scores"]["uwre_entity"] < 50 < 95 < after["scores"]["uwre_entity"]
+
+
+def test_a_resumed_run_equals_an_unbroken_one(run, train, tmp_path):
+    whole = jax.device_get(Reader.load(epath.Path(run)).weights)
+    early = jax.device_get(train(tmp_path, 21).weights)
+    assert not np.array_equal(early["no_answer_bias"], whole["no_answer_bias"])
+    jax.tree.map(np.testing.assert_array_equal, jax.device_get(train(tmp_path, 60).weights), whole)
+    with pytest.raises(UserError, match="holds another run"):
+        train(tmp_path, 70, MIXTURE_OR_TASK_NAME="uwre_plus")
+
+
+def test_offsets_hold_after_the_token(run, built):
+    reader = Reader.load(epath.Path(run))
+    rows = list(prepared.examples("uwre_entity", "test", built))[:40]
+    plain, marked = (list(reader.answer_stream(x)) for x in (rows, map(with_token, rows)))
+    assert [answer.answer for answer in plain] == [answer.answer for answer in marked]
+    found = [(with_token(r), a) for r, a in zip(rows, marked, strict=True) if a.answer]
+    assert found
+    assert all(row.context[a.start : a.end] == a.answer for row, a in found)
+
+
+def test_damage_is_noticed(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    path = copy / "checkpoints/60/progress/metadata"
+    progress = json.loads(path.read_text())
+    progress["checksums"]["weights"]["no_answer_bias"] += 1
+    path.write_text(json.dumps(progress))
+    with pytest.raises(UserError, match="60 is damaged"):
+        Reader.load(epath.Path(copy))
+
+
+@pytest.mark.parametrize(
+    ("reader", "binding", "message"),
+    [
+        ("fastqa", "ABSTENTION=bias", "FastQA has no bias"),
+        ("bidaf", "HIDDEN_SIZE=0", "hidden_size must be at least 1"),
+        ("bidaf", "OPTIMIZER=sgd", "OPTIMIZER must be one of"),
+        ("bidaf", "CONTEXT_LENGTHS=(2,)", "from 4 to"),
+        ("bidaf", "GLOVE_PATH=absent.txt", "absent.txt: cannot be read"),
+        (None, "RANDOM_SEED=1", "give --model one of"),
+    ],
+)
+def test_a_bad_setting_is_named(train, tmp_path, reader, binding, message):
+    with pytest.raises(UserError, match=message):
+        train(tmp_path, 1, reader, [binding])
+
+
+def test_the_command_evaluates_a_reader(run, built, tmp_path):
+    arguments = ["--model", run, "--out", tmp_path, "--data-dir", built]
+    printed = support.uqa("relations", "evaluate", "uwre_entity", "uwre_challenge", *arguments)
+    tasks = json.loads((tmp_path / "relations.json").read_text())["tasks"]
+    entity, challenge = tasks["uwre_entity"], tasks["uwre_challenge"]
+    assert entity["f1"] > 95
+    assert f"{entity['f1']:.1f}" in printed.stdout
+    assert sum(own["rows"] for own in entity["relations"].values()) == entity["rows"]
+    assert all(name in (tmp_path / "relations.html").read_text() for name in entity["relations"])
+    rows = support.read_lines(tmp_path / "predictions/uwre_challenge.jsonl")
+    abstained = sum(row["prediction"] is None for row in rows)
+    # As in the paper, a model that never saw the wrong entity answers all the same.
+    assert challenge["accuracy"] == pytest.approx(100 * abstained / len(rows))
+    assert challenge["accuracy"] < 50
+
+
+def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monkeypatch):
+    out = epath.Path(tmp_path)
+    grid = Grid(
+        out=out, data_dir=str(built), gin_files=[reader_gin], gin_bindings=["TRAIN_STEPS=2"]
+    )
+    results = grid.run()
+    assert len(results) == 9
+    mixed = next(run for run in results if run["data"] == "squad_and_uwre_1k")
+    assert mixed["rows"] - 7 == mixed["uwre_rows"] == prepared.count("uwre_1k", "train", built)
+    findings.write_findings(results, out)
+    page = (out / "relations.html").read_text()
+    assert (page.count("<h2>Table"), page.count("<h2>Figure"), page.count("<svg")) == (4, 2, 2)
+    assert "SQuAD + UWRE+" in (out / "figure3.svg").read_text()
+
+    monkeypatch.delattr(evaluation, "evaluate")
+    monkeypatch.delattr(launch.ReaderJob, "step")
+    assert grid.run() == results

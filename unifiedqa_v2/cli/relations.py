@@ -1,0 +1,199 @@
+"""`uqa relations`."""
+
+import enum
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unifiedqa_v2.cli import answer, options
+from unifiedqa_v2.errors import UserError
+
+if TYPE_CHECKING:
+    from unifiedqa_v2.relations.answering import Answerer
+
+app = typer.Typer(
+    help="Extract relations by asking questions.\n\n"
+    "Example: uqa relations extract people.csv --relations relations.csv --model v2-base",
+    no_args_is_help=True,
+)
+
+
+class Form(enum.StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+@app.command()
+def build(
+    uwre: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="A folder, or one file to split. Default: download."),
+    ] = None,
+    squad: Annotated[
+        str | None, typer.Option(metavar="DIR", help="SQuAD 1.1's folder. Default: download.")
+    ] = None,
+    fold: Annotated[int, typer.Option(help="Of UWRE's ten. A data folder holds one.")] = 0,
+    seed: int = 0,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Make the tasks: UWRE's splits and samples, UWRE+, the challenge set, SQuAD with negatives.
+
+    Example: uqa relations build --uwre ~/zeroshot --fold 3 --data-dir data/fold3
+    """
+    from etils import epath
+
+    from unifiedqa_v2 import locations
+    from unifiedqa_v2.files import absolute
+    from unifiedqa_v2.relations.data.build import Builder
+
+    paths = (absolute(epath.Path(path).expanduser()) if path else None for path in (uwre, squad))
+    Builder(data_dir=locations.data_dir(data_dir), fold=fold, seed=seed).build(*paths)
+
+
+@app.command()
+def train(
+    data: Annotated[list[str] | None, typer.Argument(help="Tasks, mixtures or files.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(help="bidaf_bias, bidaf, fastqa, or any model that `uqa train` takes."),
+    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
+    glove: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Default: learn word vectors from scratch.")
+    ] = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    seed: int | None = None,
+    data_dir: options.DataDir = None,
+    gin_file: options.GinFiles = None,
+    gin_bindings: options.GinBindings = None,
+) -> None:
+    """Train a model that can also say "no answer". The same command again resumes.
+
+    Example: uqa relations train squad_negatives --model bidaf_bias --out runs/bidaf
+    """
+    from unifiedqa_v2.relations.training import launch
+
+    macros = {
+        "MIXTURE_OR_TASK_NAME": data or None,
+        "MODEL_DIR": out,
+        "GLOVE_PATH": glove,
+        "TRAIN_STEPS": steps,
+        "BATCH_SIZE": batch_size,
+        "RANDOM_SEED": seed,
+        "DATA_DIR": data_dir,
+    }
+    launch.train(model, gin_file or (), gin_bindings or (), macros)
+
+
+@app.command()
+def evaluate(
+    data: Annotated[list[str], typer.Argument(help="Tasks, mixtures or files.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="For results, predictions and a report.")],
+    model: options.Model = None,
+    split: Annotated[str | None, typer.Option(help="Default: test, or SQuAD's validation.")] = None,
+    data_dir: options.DataDir = None,
+    gin_file: options.GinFiles = None,
+    gin_bindings: options.GinBindings = None,
+) -> None:
+    """Levy's precision, recall and F1, and accuracy: in all, and for each relation.
+
+    Example: uqa relations evaluate uwre_relation uwre_challenge --model runs/bidaf --out scores
+    """
+    from etils import epath
+
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.datasets.sources import Selection
+    from unifiedqa_v2.relations import evaluation, report
+
+    macros = {"CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": data, "DATA_DIR": data_dir}
+    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
+    sources, folder = configuration.build(Selection).sources(split), epath.Path(out).expanduser()
+    results = evaluation.evaluate(_load_model(), configuration.model_name(), sources, folder)
+    report.report_evaluation(results, folder)
+
+
+@app.command()
+def grid(
+    out: Annotated[str, typer.Option(metavar="DIR", help="For the runs, tables and figures.")],
+    data_dir: options.DataDir = None,
+    gin_file: options.GinFiles = None,
+    gin_bindings: options.GinBindings = None,
+) -> None:
+    """Train and evaluate all behind Tables 1-4 and Figures 2-3. The same command again resumes.
+
+    Example: uqa relations grid --gin_file=relations/small.gin --out grid
+    """
+    from etils import epath
+
+    from unifiedqa_v2.relations.grid import findings, runs
+
+    folder = epath.Path(out).expanduser()
+    planned = runs.Grid(
+        out=folder, data_dir=data_dir, gin_files=gin_file or (), gin_bindings=gin_bindings or ()
+    )
+    findings.write_findings(planned.run(), folder)
+
+
+@app.command()
+def extract(
+    entities: Annotated[str, typer.Argument(help="Rows of entity and text: CSV, TSV or JSON.")],
+    relations: Annotated[
+        str,
+        typer.Option(metavar="FILE", help="Rows of relation and template, with XXX as the entity."),
+    ],
+    model: options.Model = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Appears only once it is complete.")
+    ] = None,
+    form: Annotated[
+        Form | None, typer.Option("--format", help="Default: csv for an --output named so.")
+    ] = None,
+    by_sentence: Annotated[
+        bool, typer.Option("--by-sentence", help="Ask each sentence apart, to find more values.")
+    ] = False,
+    min_score: Annotated[float, typer.Option(min=0, max=1, help="Leave out values below.")] = 0,
+    gin_file: options.GinFiles = None,
+    gin_bindings: options.GinBindings = None,
+) -> None:
+    """Write the values of relations that the texts hold, with scores and offsets.
+
+    Example: uqa relations extract people.csv --relations relations.csv --model v2-base
+    """
+    if output and os.path.abspath(output) in map(os.path.abspath, (entities, relations)):
+        raise UserError(f"--output would overwrite {output}, which is an input")
+    from unifiedqa_v2.relations.extraction import files
+
+    templates = files.read_relations(relations)
+    # A bad row should show before the work begins. A pipe can be read only once.
+    is_pipe = entities == "-" or (os.path.exists(entities) and not os.path.isfile(entities))
+    total = None if is_pipe else sum(1 for _ in files.read_entities(entities))
+
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.model import devices
+    from unifiedqa_v2.relations.extraction import voting
+
+    macros = {"CHECKPOINT_PATH": model}
+    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
+    devices.join_processes()
+    as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
+    with answer.opened(output if devices.is_lead_process() else os.devnull) as file:
+        rows = files.with_progress(files.read_entities(entities), total, shown=not file.isatty())
+        facts = voting.extract(
+            _load_model(), rows, templates, by_sentence=by_sentence, min_score=min_score
+        )
+        files.write_facts(facts, file, as_csv)
+
+
+def _load_model() -> "Answerer":
+    from etils import epath
+
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.relations.answering import is_reader_run
+
+    if not is_reader_run(name := configuration.model_name()):
+        return answer.load_configured_model()
+    from unifiedqa_v2.relations.models.reader import Reader
+
+    return Reader.load(epath.Path(name).expanduser())

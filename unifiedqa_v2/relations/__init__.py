@@ -1,0 +1,1 @@
+"""Relation extraction through question answering, after Mitchell and Riedel (2018)."""

@@ -1,0 +1,1 @@
+"""The datasets of relation extraction, made from UWRE and SQuAD."""

@@ -1,0 +1,147 @@
+"""`uqa relations build`: prepares UWRE and SQuAD, and every task that is made from them."""
+
+import dataclasses
+import functools
+import json
+import logging
+from collections.abc import Iterable, Iterator
+
+from etils import epath
+
+from unifiedqa_v2.datasets import cards, files, preparation, prepared
+from unifiedqa_v2.datasets.cards import SPLITS
+from unifiedqa_v2.datasets.readers import relations as readers
+from unifiedqa_v2.datasets.readers.split import Split
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import write_whole
+from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_negatives
+from unifiedqa_v2.relations.data.no_answer_found import with_token
+from unifiedqa_v2.relations.data.sampling import Rows, sample, split_by
+
+FORMAT_VERSION = 1
+# The suffix of each sample's task, and its training rows.
+AMOUNTS = {"1k": 10**3, "10k": 10**4, "100k": 10**5, "1m": 10**6}
+_RECORD_FILE = "relations_fold.json"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Builder:
+    data_dir: epath.Path
+    fold: int = 0
+    seed: int = 0
+
+    def build(self, uwre: epath.Path | None, squad: epath.Path | None) -> None:
+        """`uwre` is a folder or a single file, and `squad` a folder. None downloads."""
+        if min(self.fold, self.seed) < 0:
+            raise UserError("the fold and the seed cannot be negative")
+        if uwre and not uwre.exists():
+            raise UserError(f"--uwre {uwre}: there is no such file or folder")
+        if squad and not squad.is_dir():
+            raise UserError(f"--squad {squad} is not a folder")
+        self._refuse_another_fold()
+        self._squad(squad)
+        self._record_fold()
+        # What a failed or smaller build leaves of an earlier one could overlap with the new splits.
+        for card in cards.catalogue().values():
+            if card.folder == "uwre" and card.built_by:
+                for split in card.splits:
+                    prepared.path(card.name, split, self.data_dir).unlink(missing_ok=True)
+        if uwre and not uwre.is_dir():
+            self._split_file(uwre)
+        else:
+            self._published_splits(uwre)
+        self._harder_negatives()
+        self._samples("uwre", of="uwre_entity")
+        self._samples("uwre_plus", of="uwre_plus")
+
+    def _refuse_another_fold(self) -> None:
+        """One fold's test relations are another's training data, and so with seeds."""
+        path = self.data_dir / _RECORD_FILE
+        if not path.exists() or not prepared.is_prepared("uwre_relation", "test", self.data_dir):
+            return
+        before = json.loads(path.read_bytes())
+        if (before["fold"], before["seed"]) != (self.fold, self.seed):
+            raise UserError(
+                f"{self.data_dir} holds fold {before['fold']} with seed {before['seed']}; "
+                "give each fold and seed a --data-dir of its own"
+            )
+
+    def _record_fold(self) -> None:
+        record = {"format_version": FORMAT_VERSION, "fold": self.fold, "seed": self.seed}
+        write_whole(self.data_dir / _RECORD_FILE, json.dumps(record).encode())
+
+    def _squad(self, folder: epath.Path | None) -> None:
+        card = cards.card("squad_negatives")
+        self._prepare_whole(card, folder)
+        for split in card.splits:
+            rows = self._rows(card.name, split)
+            self._write("squad_no_answer_found", split, map(with_token, rows()))
+
+    def _split_file(self, path: epath.Path) -> None:
+        def rows() -> Iterator[Example]:
+            whole = Split(cards.card("uwre_relation"), "train", [[files.File(str(path), path)]])
+            return whole.read(readers.uwre, {})
+
+        self._split("relation", rows)
+        self._split("entity", rows)
+
+    def _published_splits(self, folder: epath.Path | None) -> None:
+        remedy = "; to split a single file, give that file as --uwre"
+        self._prepare_whole(self._card_of_fold("uwre_relation"), folder, remedy)
+        if folder and any(files.matches(f.name, "entity_splits/*") for f in files.walk(folder, ())):
+            self._prepare_whole(self._card_of_fold("uwre_entity"), folder)
+        else:
+            _log.warning("There is no entity_splits folder: splitting this fold's training file")
+            self._split("entity", self._rows("uwre_relation", "train"))
+
+    def _split(self, field: str, rows: Rows) -> None:
+        for split, part in split_by(field, rows, self.seed).items():
+            self._write(f"uwre_{field}", split, part)
+
+    def _harder_negatives(self) -> None:
+        rows = {split: self._rows("uwre_entity", split) for split in SPLITS}
+        self._write("uwre_challenge", "test", challenge_set(rows["test"], self.seed))
+        for split in SPLITS:
+            self._write("uwre_plus", split, with_harder_negatives(rows[split], self.seed))
+
+    def _samples(self, prefix: str, of: str) -> None:
+        total = prepared.count(of, "train", self.data_dir)
+        for suffix, size in AMOUNTS.items():
+            name = f"{prefix}_{suffix}"
+            self._write(name, "train", sample(self._rows(of, "train")(), size, total, self.seed))
+            for split in SPLITS[1:]:
+                prepared.write(name, split, self.data_dir, self._rows(of, split)())
+            if size > total:
+                _log.warning("%s holds all %d rows of %s; none larger is built", name, total, of)
+            if size >= total:
+                return
+
+    def _card_of_fold(self, name: str) -> cards.Card:
+        card = cards.card(name)
+        [layout] = card.layouts
+        splits = {
+            split: (pattern.replace("FOLD", str(self.fold)),)
+            for split, (pattern,) in layout.splits.items()
+        }
+        layout = dataclasses.replace(layout, splits=splits)
+        return dataclasses.replace(card, layouts=(layout,), built_by="")
+
+    def _prepare_whole(self, card: cards.Card, folder: epath.Path | None, remedy: str = "") -> None:
+        outcome = preparation.prepare(card, self.data_dir, folder)
+        if outcome.missing:
+            raise UserError(f"found {', '.join(outcome.missing.values())} in {folder}{remedy}")
+        for split, count in outcome.counts.items():
+            _report(card.name, split, count)
+
+    def _rows(self, name: str, split: str) -> Rows:
+        return functools.partial(prepared.examples, name, split, self.data_dir)
+
+    def _write(self, name: str, split: str, rows: Iterable[Example]) -> None:
+        _report(name, split, prepared.write(name, split, self.data_dir, rows))
+
+
+def _report(name: str, split: str, count: int) -> None:
+    _log.info("%s: %s %s", name, f"{count:,}", split)

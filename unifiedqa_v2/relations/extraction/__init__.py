@@ -1,0 +1,1 @@
+"""Values of relations, from texts about entities."""

@@ -1,0 +1,98 @@
+"""Draws the grid's results as the paper's tables and figures."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from etils import epath
+
+from unifiedqa_v2.evaluation import plots
+from unifiedqa_v2.evaluation.tables import Table, markdown, show
+from unifiedqa_v2.files import write_whole
+from unifiedqa_v2.model.devices import is_lead_process
+from unifiedqa_v2.relations.data.build import AMOUNTS
+from unifiedqa_v2.relations.grid.runs import (
+    CHALLENGE,
+    ENTITIES,
+    LEVY_MODEL,
+    SQUAD,
+    SQUAD_WITH_TOKEN,
+    ZERO_SHOT,
+)
+from unifiedqa_v2.relations.report import NOTES, REPORT_FILE, SCORES, table, write_report
+
+FORMAT_VERSION = 1
+
+_Result = dict[str, Any]
+_F1, _ACCURACY = ("precision", "recall", "f1"), ("accuracy",)
+_ON_SQUAD = (SQUAD, SQUAD_WITH_TOKEN)
+# The title, the data of the runs that it lists, their test, and their scores.
+_TABLES = (
+    ("Table 1: unseen relations, by training data", (SQUAD, "uwre_relation"), ZERO_SHOT, _F1),
+    (
+        "Table 2: challenge set, by training data",
+        (SQUAD, "uwre_entity", "uwre_plus"),
+        CHALLENGE,
+        _ACCURACY,
+    ),
+    ("Table 3: unseen relations, by model", _ON_SQUAD, ZERO_SHOT, _F1),
+    ("Table 4: challenge set, by model", _ON_SQUAD, CHALLENGE, _ACCURACY),
+)
+_SERIES = {"UWRE": "uwre", "SQuAD + UWRE": "squad_and_uwre", "SQuAD + UWRE+": "squad_and_uwre_plus"}
+# The number, the subject, the series, their test, and their score.
+_FIGURES = (
+    (2, "unseen entities", ("UWRE", "SQuAD + UWRE"), ENTITIES, "f1"),
+    (3, "challenge set", ("SQuAD + UWRE", "SQuAD + UWRE+"), CHALLENGE, "accuracy"),
+)
+
+
+def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
+    if not is_lead_process():
+        return
+    tables = [
+        _table(title, (run for run in results if run["data"] in data), test, scores)
+        for title, data, test, scores in _TABLES
+    ]
+    [squad] = (run for run in results if (run["model"], run["data"]) == (LEVY_MODEL, SQUAD))
+    figures = {}
+    for number, subject, labels, test, score in _FIGURES:
+        title = f"Figure {number}: {subject}, by the amount of UWRE"
+        series = {label: _series(results, _SERIES[label]) for label in labels}
+        listed = [squad, *(run for runs in series.values() for run in runs)]
+        tables.append(_table(title, listed, test, [score]))
+        figures[title] = _figure(series, squad, test, score)
+        write_whole(out / f"figure{number}.svg", figures[title].encode())
+    stored = {"format_version": FORMAT_VERSION, "runs": results}
+    write_whole(out / "grid.json", json.dumps(stored, indent=2).encode())
+    write_whole(out / "tables.md", markdown(tables, NOTES).encode())
+    write_report(out, "Relation extraction through question answering", tables, figures)
+    show(tables, [f"The report, with the figures, is {out / REPORT_FILE}"])
+
+
+def _series(results: Iterable[_Result], prefix: str) -> list[_Result]:
+    return [run for run in results if run["data"] in (f"{prefix}_{size}" for size in AMOUNTS)]
+
+
+def _table(title: str, runs: Iterable[_Result], test: str, scores: Sequence[str]) -> Table:
+    lines = (
+        [
+            run["model"],
+            run["data"],
+            *(f"{count:,}" for count in (run["rows"], run["steps"], run["tasks"][test]["rows"])),
+            *(f"{run['tasks'][test][score]:.1f}" for score in scores),
+        ]
+        for run in runs
+    )
+    header = ["Model", "Trained on", "Rows", "Steps", "Test rows", *map(SCORES.__getitem__, scores)]
+    return table(title, header, lines, text_columns=2)
+
+
+def _figure(series: dict[str, list[_Result]], squad: _Result, test: str, score: str) -> str:
+    points = {
+        label: {math.log10(run["uwre_rows"]): run["tasks"][test][score] for run in runs}
+        for label, runs in series.items()
+    }
+    amounts = sorted({amount for line in points.values() for amount in line})
+    alone = dict.fromkeys(amounts, squad["tasks"][test][score])
+    return plots.lines({"SQuAD alone": alone} | points, "log10 of UWRE rows", SCORES[score])

@@ -1,0 +1,1 @@
+"""BiDAF and FastQA: readers that point at a span of words."""

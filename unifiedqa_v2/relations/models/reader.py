@@ -1,0 +1,144 @@
+"""A trained BiDAF or FastQA, which answers as `UnifiedQA.answer_stream` does."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from flax import traverse_util
+from jax.sharding import Mesh
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import absolute
+from unifiedqa_v2.inference.answers import Answer, best_supported
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.formats import run as runs
+from unifiedqa_v2.model.sharding import MeshShape, distribute, make_mesh, sharding
+from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.relations.data.no_answer_found import without_token
+from unifiedqa_v2.relations.models.bidaf import BiDAF
+from unifiedqa_v2.relations.models.config import ReaderConfig
+from unifiedqa_v2.relations.models.fastqa import FastQA
+from unifiedqa_v2.relations.models.features import Inputs, Window, make_inputs, windows
+from unifiedqa_v2.relations.models.spans import Best, Pointers, best_span
+from unifiedqa_v2.relations.models.words import WORD, Words
+
+Network = BiDAF | FastQA
+Weights = dict[str, jax.Array]
+
+_ROWS_ON_A_DEVICE = 32
+_ROUND_EXAMPLES = 2048
+
+
+def make_network(config: ReaderConfig, words: Words) -> Network:
+    return (BiDAF if config.architecture == "bidaf" else FastQA)(config, words.learnt_rows)
+
+
+def data_mesh() -> Mesh:
+    """Readers are small, so every device holds all the weights."""
+    return make_mesh(MeshShape(data=jax.device_count()), jax.devices())
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def random_weights(network: Network, seed: int) -> Weights:
+    config = network.config
+    words = Words([""], np.zeros((0, config.word_size), np.float32))
+    inputs = make_inputs([Window([], [], [])], 1, words, config)
+    variables = network.init(jax.random.key(seed), inputs, words.vectors)
+    return traverse_util.flatten_dict(variables["params"], sep="-")
+
+
+def point(network: Network, weights: Weights, *arguments: Any, **options: Any) -> Pointers:
+    variables = {"params": traverse_util.unflatten_dict(weights, sep="-")}
+    return network.apply(variables, *arguments, **options)  # type: ignore[return-value]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _best(network: Network, mesh: Mesh, weights: Weights, inputs: Inputs, frozen: Any) -> Best:
+    config = network.config
+    pointers = point(network, weights, inputs, frozen)
+    best = best_span(pointers, config.longest_answer, zero_is_a_word=config.abstention == "token")
+    return jax.lax.with_sharding_constraint(best, sharding(mesh))
+
+
+class Reader:
+    def __init__(self, config: ReaderConfig, words: Words, weights: Weights) -> None:
+        self.config, self.words, self.weights = config, words, weights
+        self.network = make_network(config, words)
+        self.mesh = data_mesh()
+        self.frozen = distribute(words.vectors, self.mesh)
+
+    @classmethod
+    def load(cls, run: epath.Path) -> "Reader":
+        """The newest checkpoint of a run folder."""
+        devices.join_processes()
+        devices.keep_compilations()
+        manifest = runs.read_manifest(run)
+        words = Words.from_run(run, manifest["vocabulary"])
+        mesh = data_mesh()
+        weights = {name: distribute(array, mesh) for name, array in _read_weights(run).items()}
+        return cls(ReaderConfig(**manifest["model"]), words, weights)
+
+    def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]:
+        """Answers in input order. A long context is read in windows."""
+        questions = iter(questions)
+        while examples := list(itertools.islice(questions, _ROUND_EXAMPLES)):
+            parts = [list(self._windows(example)) for example in examples]
+            spans = iter(self._spans([window for own in parts for window in own]))
+            for example, own in zip(examples, parts, strict=True):
+                answer = best_supported([[_answer(example, w, *next(spans))] for w in own], 1)
+                cut = len(WORD.findall(example.question)) > self.config.question_length
+                yield dataclasses.replace(answer, cut=cut)
+
+    def _windows(self, example: Example) -> Iterator[Window]:
+        # Blanks in place of a token that the text already has keep the offsets as they are.
+        context = without_token(example).context.rjust(len(example.context))
+        return windows(example.question, context, self.config)
+
+    def _spans(self, parts: Sequence[Window]) -> list[tuple[int, int, float]]:
+        rows = _ROWS_ON_A_DEVICE * self.mesh.size
+        order = sorted(range(len(parts)), key=lambda index: len(parts[index].words))
+        pending = []
+        for first in range(0, len(order), rows):
+            batch = [parts[index] for index in order[first : first + rows]]
+            inputs = make_inputs(batch, rows, self.words, self.config)
+            inputs = jax.tree.map(lambda array: distribute(array, self.mesh, "batch"), inputs)
+            pending.append(_best(self.network, self.mesh, self.weights, inputs, self.frozen))
+        places = np.argsort(order)
+        columns = zip(*jax.device_get(pending), strict=True)
+        return list(zip(*(np.concatenate(c)[places].tolist() for c in columns), strict=True))
+
+
+def _answer(example: Example, window: Window, first: int, last: int, log_score: float) -> Answer:
+    answer = Answer(id=example.id, answer=None, generated="", score=math.exp(log_score))
+    if not first:
+        return answer
+    start, end = window.offsets[first - 1][0], window.offsets[last - 1][1]
+    text = example.context[start:end]
+    return dataclasses.replace(answer, answer=text, generated=text, start=start, end=end)
+
+
+def _read_weights(run: epath.Path) -> dict[str, np.ndarray]:
+    """Changes nothing in the folder, which a run may still be writing to."""
+    if not (steps := runs.saved_steps(run)):
+        raise UserError(f"{run} holds no complete checkpoint")
+    folder = absolute(run / runs.CHECKPOINTS / str(steps[-1]))
+    try:
+        sums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]["weights"]
+        on_host = {"weights": dict.fromkeys(sums, ocp.RestoreArgs(restore_type=np.ndarray))}
+        wanted = ocp.args.PyTreeRestore({"weights": sums}, on_host, partial_restore=True)
+        weights = ocp.PyTreeCheckpointer().restore(folder / "state", wanted)["weights"]
+        if {name: int(runs.checksum(array)) for name, array in weights.items()} != sums:
+            raise ValueError("its arrays do not match their checksums")
+    # Orbax wraps whatever its reader raises in a plain Exception.
+    except Exception as error:
+        cause = str(error).partition("\n")[0].partition(" [")[0]
+        raise UserError(f"{folder} is damaged: {cause}") from None
+    return weights

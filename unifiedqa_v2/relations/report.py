@@ -1,0 +1,56 @@
+"""Levy's scores as tables: in the terminal, and in a page with the look of the other reports."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from unifiedqa_v2.evaluation.page import write_page
+from unifiedqa_v2.evaluation.tables import Line, Table, show
+from unifiedqa_v2.model.devices import is_lead_process
+from unifiedqa_v2.qa.example import Format
+
+REPORT_FILE = "relations.html"
+SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
+NOTES = (
+    'A correct "no answer" adds to accuracy alone. An answer to a negative costs precision.',
+    "Where no row has an answer, as in the challenge set, only accuracy has a meaning.",
+)
+
+
+def table(
+    title: str, header: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int = 1
+) -> Table:
+    return Table(title, header, [Line(cells, Format.EXTRACTIVE) for cells in lines], text_columns)
+
+
+def write_report(
+    out: epath.Path, title: str, tables: Sequence[Table], figures: Mapping[str, str]
+) -> None:
+    """A figure goes under the table with its title."""
+    values = {"title": title, "tables": tables, "figures": figures, "notes": NOTES}
+    write_page(out / REPORT_FILE, "relations.html", package=__package__, **values)
+
+
+def report_evaluation(results: Mapping[str, Any], out: epath.Path) -> None:
+    if not is_lead_process():
+        return
+    tasks = results["tasks"]
+    overall = _scores("Scores", "Task", tasks)
+    by_relation = [
+        _scores(f"{name}, by relation", "Relation", task["relations"])
+        for name, task in tasks.items()
+        if task["relations"]
+    ]
+    write_report(out, f"Relation extraction by {results['model']}", [overall, *by_relation], {})
+    show([overall], [f"The report, with each relation's scores, is {out / REPORT_FILE}"])
+
+
+def _scores(title: str, kind: str, tallies: Mapping[str, Mapping[str, Any]]) -> Table:
+    def cells(tally: Mapping[str, Any]) -> list[str]:
+        shown = SCORES if tally["positives"] else ["accuracy"]
+        counts = [f"{tally[name]:,}" for name in ("rows", "positives")]
+        return [*counts, *(f"{tally[name]:.1f}" if name in shown else "-" for name in SCORES)]
+
+    lines = ([name, *cells(tally)] for name, tally in tallies.items())
+    return table(title, [kind, "Rows", "Positives", *SCORES.values()], lines)

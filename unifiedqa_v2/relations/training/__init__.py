@@ -1,0 +1,1 @@
+"""BiDAF and FastQA as a job for the one training loop."""

@@ -1,0 +1,107 @@
+"""A reader and its data, as a job for the training loop."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+from etils import epath
+
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.sharding import distribute, sharding
+from unifiedqa_v2.relations.evaluation import tally
+from unifiedqa_v2.relations.models.features import make_inputs, training_window
+from unifiedqa_v2.relations.models.reader import Reader, data_mesh, make_network
+from unifiedqa_v2.relations.models.words import Words, files_fingerprint
+from unifiedqa_v2.relations.training.config import ReaderTraining
+from unifiedqa_v2.relations.training.rows import Row, Rows
+from unifiedqa_v2.relations.training.step import Batch, initial_state, train_step
+from unifiedqa_v2.training import folder
+from unifiedqa_v2.training.job import Fed, Metrics, State
+from unifiedqa_v2.training.validation import Validation
+
+
+class ReaderJob:
+    def __init__(self, config: ReaderTraining) -> None:
+        devices.join_processes()
+        self.config = config
+        self.rows = Rows(config.data.sources("train"))
+        held_out = config.data.prepared_sources("validation") if config.schedule.eval_period else []
+        self.validation = Validation(held_out, config.eval_examples).samples
+        self.steps = config.steps or math.ceil(config.epochs * len(self.rows) / config.batch_size)
+        settings: dict[str, object] = {
+            "kind": config.model.architecture,
+            "model": dataclasses.asdict(config.model),
+            "optimisation": dataclasses.asdict(config.optimisation),
+            "glove": config.glove_path,
+            "most_words": config.vocabulary_size,
+            "batch_size": config.batch_size,
+            "seed": config.seed,
+            "data": {name: {"tokens": digest} for name, digest in self.rows.fingerprints.items()},
+        }
+        self.words = self._words(settings)
+        self.files = self.words.files()
+        self.manifest = settings | {"vocabulary": files_fingerprint(self.files)}
+
+        self.mesh = data_mesh()
+        self.frozen = distribute(self.words.vectors, self.mesh)
+        self.network = make_network(config.model, self.words)
+        self.abstract_state = jax.tree.map(
+            lambda array: array.update(sharding=sharding(self.mesh)),
+            initial_state.eval_shape(self.network, config.optimisation, config.seed),
+        )
+        parameters = sum(array.size for array in self.abstract_state.weights.values())
+        self.summary = (
+            f"{config.model.architecture} with {parameters:,} parameters, "
+            f"{config.batch_size} of {len(self.rows):,} rows a step"
+        )
+
+    def initial_state(self) -> State:
+        state = initial_state(self.network, self.config.optimisation, self.config.seed)
+        return jax.tree.map(lambda array: distribute(array, self.mesh), jax.device_get(state))
+
+    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+        [first] = position or [0]
+        batches = self.rows.batches(self.config.batch_size, self.config.seed, first)
+        for taken, rows in enumerate(batches, first + 1):
+            batch = self._batch(rows)
+            words = int(batch.inputs.question.mask.sum() + batch.inputs.context.mask.sum())
+            yield Fed(batch, [taken], words, len(rows), {"examples": len(rows)})
+
+    def step(self, state: State, batch: Batch, stop: bool) -> tuple[State, Metrics]:
+        batch = batch._replace(stop=np.full_like(batch.stop, stop))
+        batch = jax.tree.map(lambda array: distribute(array, self.mesh, "batch"), batch)
+        config = self.config
+        return train_step(self.network, config.optimisation, state, batch, self.frozen, config.seed)
+
+    def evaluate(self, state: State) -> dict[str, float]:
+        """Levy's F1."""
+        reader = Reader(self.config.model, self.words, state.weights)
+        return {
+            source.name: tally(reader, examples).overall.scores()["f1"]
+            for source, examples in self.validation
+        }
+
+    def _words(self, settings: dict[str, object]) -> Words:
+        config = self.config
+        run = epath.Path(config.schedule.model_dir).expanduser()
+        if before := folder.manifest_to_resume(run):
+            folder.check_unchanged(run, before, settings)
+            return Words.from_run(run, before["vocabulary"])
+        if config.glove_path:
+            return Words.from_glove(
+                config.glove_path, config.vocabulary_size, config.model.word_size
+            )
+        return Words.from_texts(self.rows.texts(), config.vocabulary_size, config.model.word_size)
+
+    def _batch(self, rows: Sequence[Row]) -> Batch:
+        model = self.config.model
+        windows, golds = zip(
+            *(training_window(r.question, r.context, (r.start, r.end), model) for r in rows),
+            strict=True,
+        )
+        padded = len(rows) + -len(rows) % self.mesh.size
+        starts, ends = np.pad(np.array(golds, np.int32), [(0, padded - len(rows)), (0, 0)]).T
+        inputs = make_inputs(windows, padded, self.words, model)
+        return Batch(inputs, starts, ends, np.arange(padded) < len(rows), np.zeros(padded, bool))
