@@ -12,6 +12,7 @@ from unifiedqa_v2.errors import UserError
 
 class ExportFormat(enum.StrEnum):
     HF = "hf"
+    T5X = "t5x"
 
 
 def export(
@@ -27,11 +28,13 @@ def export(
 
     from unifiedqa_v2.files import drafting
     from unifiedqa_v2.model.formats.huggingface import write_huggingface
+    from unifiedqa_v2.model.formats.t5x import write_t5x
     from unifiedqa_v2.model.loading import open_model
 
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} already exists, and is not an empty folder")
     stored = open_model(model or "")
+    write = {ExportFormat.HF: write_huggingface, ExportFormat.T5X: write_t5x}[format]
     with drafting(epath.Path(out.resolve())) as draft:
         draft.mkdir(parents=True)
-        write_huggingface(stored, Path(draft))
+        write(stored, Path(draft))

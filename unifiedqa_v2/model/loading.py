@@ -38,4 +38,9 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
         return open_huggingface(
             name, lambda filename: path if (path := Path(folder, filename)).exists() else None
         )
+    # Imported late, since TensorStore would slow the start of every other format.
+    from unifiedqa_v2.model.formats.t5x import find_checkpoint, open_t5x
+
+    if checkpoint := find_checkpoint(folder):
+        return open_t5x(checkpoint)
     raise UserError(f"{name} is not a run folder, a Hugging Face folder or a t5x checkpoint")
