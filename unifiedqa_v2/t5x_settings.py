@@ -10,17 +10,16 @@ import jax
 import seqio
 from etils import epath
 
-from unifiedqa_v2 import tasks
+from unifiedqa_v2 import files, tasks
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import write_whole
 from unifiedqa_v2.model.formats import t5x
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
 
 
 def absolute(path: str) -> str:
     """Orbax refuses a relative path, and t5x finds that out only when it first saves."""
-    return os.fspath(epath.Path(path).expanduser().resolve())
+    return os.fspath(files.absolute(epath.Path(path).expanduser()))
 
 
 def checkpoint(name: str | None, public: Mapping[str, str]) -> str | tuple[()]:
@@ -77,4 +76,4 @@ def describe_run(model_dir: str, summary_writer: Any, step: int, *, config_fn: C
     config_fn(model_dir, summary_writer, step)
     if jax.process_index() == 0:
         source = epath.Path(tasks.DEFAULT_VOCABULARY.sentencepiece_model_file)
-        write_whole(epath.Path(model_dir) / VOCABULARY_FILE, source.read_bytes())
+        files.write_whole(epath.Path(model_dir) / VOCABULARY_FILE, source.read_bytes())

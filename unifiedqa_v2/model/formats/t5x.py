@@ -20,7 +20,7 @@ from etils import epath
 from flax import serialization, traverse_util
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote
+from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.stored import StoredModel
@@ -67,7 +67,7 @@ def _is_checkpoint(folder: epath.Path) -> bool:
 
 
 def open_t5x(checkpoint: epath.Path) -> StoredModel:
-    checkpoint = checkpoint.resolve()
+    checkpoint = absolute(checkpoint)
     with _naming_damage(checkpoint):
         arrays = _orbax_arrays(checkpoint) if is_orbax(checkpoint) else _msgpack_arrays(checkpoint)
     config = _architecture(checkpoint, {name: array.shape for name, array in arrays.items()})
