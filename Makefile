@@ -19,6 +19,11 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint requirements.lock $(TORCH)
 	touch $@
 
+quickstart: install
+	$(BIN)/uqa train --gin_file=recipes/quickstart.gin --out runs/quickstart
+	$(BIN)/uqa answer --model runs/quickstart --json -q "Who mended the kite?" \
+		-c "The wind tore Ana's kite, and her uncle Bruno mended it with tape."
+
 test: .venv/torch-installed
 	$(BIN)/pytest --numprocesses 2
 
@@ -26,6 +31,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy launch
 	$(BIN)/lint-imports
 
 lock:

@@ -16,5 +16,5 @@ data_packages = [
 setup(
     packages=[*find_packages(include=["unifiedqa_v2*"]), *data_packages],
     package_dir={"unifiedqa_v2": "unifiedqa_v2", **DATA_FOLDERS},
-    package_data={package: ["*.*"] for package in data_packages},
+    package_data={package: ["*.*"] for package in data_packages} | {"": ["templates/*"]},
 )

@@ -9,6 +9,8 @@ from tests import support
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
+# PyTorch's idle threads spin, which starves tests that run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -25,10 +27,13 @@ def samples():
 @pytest.fixture(scope="session", autouse=True)
 def _own_caches(tmp_path_factory):
     """Keeps tests out of the user's caches and data, and shares compilations between them."""
+    from unifiedqa_v2.model import devices
+
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
     os.environ["UQA_DATA_DIR"] = str(base / "data")
+    devices.keep_compilations()
 
 
 @pytest.fixture(scope="session")
@@ -54,5 +59,5 @@ def toy_run(toy_gin, tmp_path_factory):
     """A run folder with a toy model that has learnt `support.questions`."""
     folder = tmp_path_factory.mktemp("toy_run")
     file = support.write_questions(folder / "train.jsonl", 2000)
-    support.uqa("train", file, "--gin_file", toy_gin, "--out", folder / "run", "--steps", 400)
+    support.uqa("train", file, "--gin_file", toy_gin, "--out", folder / "run", "--steps", 200)
     return folder / "run"

@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 
 import sentencepiece
 
@@ -17,11 +18,13 @@ def questions(count, seed=0):
     """Rows of a user's file, of varied lengths, that a toy model can learn."""
     rng = random.Random(seed)
     for number in range(count):
-        words = rng.choices(WORDS, k=rng.randint(2, 14))
+        # The first word is the only one of its kind, and decides the second.
+        first = rng.randrange(8)
+        words = [WORDS[first], WORDS[first + 8], *rng.choices(WORDS[8:], k=rng.randint(0, 12))]
         row = {"id": f"q{number}", "question": "first word?", "context": " ".join(words)}
         if number % 3 == 0:
-            row["options"] = sorted({words[0], *rng.sample(WORDS, 2)})
-        yield row | {"answer": words[0] if "options" in row else " ".join(words[: 1 + number % 2])}
+            row["options"] = sorted({words[0], *rng.sample(WORDS[8:], 2)})
+        yield row | {"answer": words[0] if "options" in row else " ".join(words[: 1 + first % 2])}
 
 
 def write_questions(path, count, seed=0):
@@ -71,3 +74,15 @@ def uqa(*arguments, expect=0, **options):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def has_lines(path):
+    return path.exists() and path.stat().st_size > 0
+
+
+def wait_for(process, condition):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.002)

@@ -79,7 +79,7 @@ def answer(
                         print(one.answer or "(no answer)", file=lines)
                 cut += result.cut
                 show(count, "")
-    if cut:
+    if cut and lead:
         _log.warning("%d inputs were too long to read whole; their answers have cut: true", cut)
 
 

@@ -8,7 +8,17 @@ import traceback
 
 import typer
 
-from unifiedqa_v2.cli import answer, catalogue, export, score, show, train
+from unifiedqa_v2.cli import (
+    answer,
+    catalogue,
+    evaluate,
+    export,
+    plan,
+    relations,
+    score,
+    show,
+    train,
+)
 from unifiedqa_v2.errors import Interrupted, UserError
 
 app = typer.Typer(
@@ -19,15 +29,30 @@ app = typer.Typer(
 )
 app.command()(answer.answer)
 app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(evaluate.compare)
 app.command()(score.score)
 app.command()(catalogue.tasks)
 app.command()(catalogue.prepare)
 app.command()(show.show)
+app.command()(plan.plan)
 app.command()(export.export)
+app.add_typer(relations.app, name="relations")
+
+_MISTAKES = (
+    UserError,
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)
 
 
 def main() -> None:
     _set_up_logging()
+    # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     try:
         app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
     except Interrupted as interruption:
@@ -35,7 +60,8 @@ def main() -> None:
         sys.exit(interruption.exit_code)
     except (UserError, OSError) as error:
         print(f"uqa: {error}", file=sys.stderr)
-        _fail(2)
+        # A full disk or a lost connection may pass, so a launcher should try again.
+        _fail(2 if isinstance(error, _MISTAKES) else 1)
     except Exception:
         traceback.print_exc()
         _fail(1)
@@ -47,6 +73,10 @@ def _set_up_logging() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
     logging.getLogger("unifiedqa_v2").setLevel(logging.INFO)
+    if os.environ.get("UQA_COORDINATOR"):
+        # The library that connects CPU processes reports on standard output, among the answers.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
 
 
 def _fail(code: int) -> None:

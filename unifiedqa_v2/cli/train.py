@@ -13,6 +13,10 @@ def train(
     ] = None,
     model: options.Model = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
+    validation: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Evaluate on this, and hold nothing out. Repeatable."),
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="Default: a few passes over the data.")] = None,
     batch_size: Annotated[
         int | None, typer.Option(help="Packed rows of 512 tokens. Default: to suit the machine.")
@@ -43,6 +47,7 @@ def train(
         "MIXTURE_OR_TASK_NAME": data or None,
         "INITIAL_CHECKPOINT_PATH": model,
         "MODEL_DIR": out,
+        "VALIDATION_FILES": validation or None,
         "TRAIN_STEPS": steps,
         "BATCH_SIZE": batch_size,
         "RANDOM_SEED": seed,

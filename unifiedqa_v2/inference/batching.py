@@ -17,6 +17,11 @@ from unifiedqa_v2.model.packing import Tokens, best_fit, pack_inputs
 from unifiedqa_v2.model.sharding import constrain
 
 _SHORTEST_PACKED_ROW = 128
+# Inputs are taken a round at a time, so memory stays flat and answers stream out.
+ROUND_TOKENS = 120_000
+ROUND_INPUTS = 4096
+# What a round can come to with padding.
+LARGEST_POOL = 2**18
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

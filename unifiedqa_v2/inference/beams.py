@@ -23,7 +23,8 @@ class _Search:
         """Takes each beam's likeliest tokens. Gives the parents of the new beams; none if done."""
         totals = scores + np.array([[beam.log_probability] for beam in self.running])
         length = len(self.running[0].tokens) + 1
-        running, parents = [], []
+        running: list[Generation] = []
+        parents = []
         for rank, flat in enumerate(
             np.argsort(-totals, axis=None, kind="stable")[: 2 * self.beams]
         ):

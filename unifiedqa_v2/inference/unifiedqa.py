@@ -14,7 +14,7 @@ from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference import answers
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.inference.batching import encode_in_groups
+from unifiedqa_v2.inference.batching import ROUND_INPUTS, ROUND_TOKENS, encode_in_groups
 from unifiedqa_v2.inference.beams import beam_search
 from unifiedqa_v2.inference.decoding import Generation, greedy
 from unifiedqa_v2.inference.programs import Memory, Programs
@@ -33,9 +33,6 @@ from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.spans import SpanFinder
 
 MAX_BEAMS = 64
-# Inputs are taken a round at a time, so memory stays flat and answers stream out.
-_ROUND_TOKENS = 120_000
-_ROUND_INPUTS = 4096
 _TOKENISED_AT_ONCE = 64
 
 _Result = TypeVar("_Result")
@@ -208,7 +205,7 @@ def _rounds(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
     for item in inputs:
         items.append(item)
         tokens += len(item.tokens)
-        if tokens >= _ROUND_TOKENS or len(items) == _ROUND_INPUTS:
+        if tokens >= ROUND_TOKENS or len(items) == ROUND_INPUTS:
             yield items
             items, tokens = [], 0
     if items:

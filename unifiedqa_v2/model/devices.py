@@ -14,6 +14,8 @@ from unifiedqa_v2.model.sharding import count_slices
 
 # A process that stays silent this long is taken for dead, and the others exit.
 _HEARTBEAT_SECONDS = 60
+# The rest of an accelerator's memory is for its runtime and for communication.
+USABLE_MEMORY = 0.9
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -104,7 +104,7 @@ class Checkpoints:
         try:
             yield
         except (ValueError, OSError) as error:
-            raise UserError(
+            raise OSError(
                 f"a checkpoint could not be written to {self.folder}, and those before it are "
                 f"intact: {_cause(error)}"
             ) from None

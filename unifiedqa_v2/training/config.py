@@ -20,6 +20,7 @@ class TrainConfig:
     vocabulary_path: str | None
 
     data: Selection
+    validation_files: Sequence[str]
     task_modules: Sequence[str]
     mixing_temperature: float | None
     lengths: Lengths

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import unifiedqa_v2
 from unifiedqa_v2.datasets import cards, mixtures
-from unifiedqa_v2.datasets.sources import Source, in_catalogue, is_file
+from unifiedqa_v2.datasets.sources import Source, in_catalogue
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.encoding import input_text, target_text
 from unifiedqa_v2.qa.example import Example
@@ -49,7 +49,9 @@ def load_data(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
             _log.info(
                 "%s: of %d examples, %d inputs and %d targets are cut to length", name, *counts
             )
-    return data if config.schedule.eval_period else dataclasses.replace(data, validation=[])
+    own = dataclasses.replace(config.data, names=config.validation_files, without=())
+    validation = own.sources(None) or data.validation
+    return dataclasses.replace(data, validation=validation if config.schedule.eval_period else [])
 
 
 def _from_seqio(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
@@ -63,7 +65,7 @@ def _from_seqio(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
 def _from_sources(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
     caches, validation = {}, config.data.prepared_sources("validation")
     for source in config.data.sources("train"):
-        if not source.card and config.schedule.eval_period:
+        if not source.card and config.schedule.eval_period and not config.validation_files:
             source, held_out = _hold_out(source)
             validation += held_out
         every_answer = bool(source.card and source.card.train_on_every_answer)
@@ -71,9 +73,7 @@ def _from_sources(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
         tokenise = functools.partial(_tokenise, source, every_answer, vocabulary)
         caches[source.name] = open_cache(source.name, origin, config.lengths, tokenise)
     sizes = {name: len(cache) for name, cache in caches.items()}
-    # Several files of a user's are parts of one dataset, so by default each row counts alike.
-    only_files = all(map(is_file, config.data.names))
-    default = 1 if only_files else None
+    default = config.data.default_temperature()
     temperature = default if config.mixing_temperature is None else config.mixing_temperature
     rates = mixtures.rates(sizes, temperature)
     return TrainingData(caches=caches, rates=rates, validation=validation)

@@ -68,7 +68,7 @@ class TrainStep:
             hyperparameters.learning_rate, decay_rate=hyperparameters.decay_rate
         )
 
-        weights = abstract_weights(config, mesh)
+        weights: dict[str, Any] = abstract_weights(config, mesh)
         # Factored moments are vectors, too small to be worth sharding.
         moments = jax.tree.map(
             lambda moment: moment.update(sharding=sharding(mesh)),

@@ -71,7 +71,7 @@ def _fill(name: str, folder: Path, lengths: Lengths, blocks: Iterable[Block]) ->
     digest = hashlib.sha256()
     written = cut_inputs = cut_targets = 0
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "offsets.bin").open("wb") as ends:
-        ends.write(np.zeros(1, np.int64))
+        ends.write(np.zeros(1, np.int64).data)
         for inputs, targets in blocks:
             cut_inputs += sum(len(sequence) > lengths.inputs for sequence in inputs)
             cut_targets += sum(len(sequence) > lengths.targets for sequence in targets)
@@ -81,9 +81,9 @@ def _fill(name: str, folder: Path, lengths: Lengths, blocks: Iterable[Block]) ->
                 for sequence in (cut(first, lengths.inputs), cut(second, lengths.targets))
             ]
             flat = np.fromiter(itertools.chain.from_iterable(sequences), np.int32)
-            tokens.write(flat)
-            digest.update(flat)
-            ends.write(written + np.cumsum([len(s) for s in sequences], dtype=np.int64))
+            tokens.write(flat.data)
+            digest.update(flat.data)
+            ends.write((written + np.cumsum([*map(len, sequences)], dtype=np.int64)).data)
             written += len(flat)
     if not written:
         raise UserError(f"{name} has no labelled examples to train on")

@@ -81,9 +81,13 @@ class _SafetensorsFile:
             return file.get_tensor(name) if whole else file.get_slice(name)[index]
 
 
+_WeightFile = _SafetensorsFile | TorchFile
+
+
 def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
     config = _config(source, _read_json(_require(source, fetch, CONFIG_FILE)))
-    files, shapes = {}, {}
+    files: dict[str, _WeightFile] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for file in _weight_files(source, fetch):
         found = file.shapes()
         shapes |= found
@@ -113,11 +117,13 @@ def _config(source: str, settings: dict[str, Any]) -> T5Config:
     if feed_forward not in _ACTIVATIONS:
         raise UserError(f"{source}: feed_forward_proj is {feed_forward}, not relu or gated-gelu")
     given = {ours: settings[key] for ours, key in _CONFIG_KEYS.items() if settings.get(key)}
+    if "num_encoder_layers" in given:
+        given.setdefault("num_decoder_layers", given["num_encoder_layers"])
     # transformers 5 saves tie_word_embeddings as true for every T5, and the truth beside it.
     tied = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
     try:
         return T5Config(
-            **{"num_decoder_layers": settings.get("num_layers")} | given,
+            **given,
             mlp_activations=_ACTIVATIONS[feed_forward],
             logits_via_embedding=tied,
         )
@@ -125,7 +131,8 @@ def _config(source: str, settings: dict[str, Any]) -> T5Config:
         raise UserError(f"{source}: {CONFIG_FILE} does not describe a T5: {error}") from None
 
 
-def _weight_files(source: str, fetch: Fetch) -> list[_SafetensorsFile | TorchFile]:
+def _weight_files(source: str, fetch: Fetch) -> list[_WeightFile]:
+    opener: type[_WeightFile]
     for name, opener in [("model.safetensors", _SafetensorsFile), ("pytorch_model.bin", TorchFile)]:
         if path := fetch(name):
             return [opener(path)]
@@ -163,7 +170,7 @@ def _read_json(path: Path) -> dict[str, Any]:
 def write_huggingface(model: StoredModel, folder: Path) -> None:
     """Writes one shard at a time, so that memory does not grow with the model."""
     shards = list(_shards(model.config))
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, names in enumerate(shards, 1):
         suffix = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
         tensors = {}
@@ -175,18 +182,8 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
         safetensors.numpy.save_file(tensors, folder / filename, {"format": "pt"})
         weight_map |= dict.fromkeys(tensors, filename)
 
-    feed_forward = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}
     documents: dict[str, Any] = {
-        CONFIG_FILE: {
-            "model_type": "t5",
-            "architectures": ["T5ForConditionalGeneration"],
-            **{theirs: getattr(model.config, ours) for ours, theirs in _CONFIG_KEYS.items()},
-            "feed_forward_proj": feed_forward[model.config.mlp_activations],
-            "tie_word_embeddings": model.config.logits_via_embedding,
-            "decoder_start_token_id": PAD_ID,
-            "pad_token_id": PAD_ID,
-            "eos_token_id": EOS_ID,
-        },
+        CONFIG_FILE: config_to_json(model.config),
         "tokenizer_config.json": {
             "tokenizer_class": "T5Tokenizer",
             "model_max_length": model.lengths.inputs,
@@ -197,6 +194,20 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
     for filename, document in documents.items():
         (folder / filename).write_text(json.dumps(document, indent=2))
     (folder / VOCABULARY_FILE).write_bytes(model.vocabulary.serialized)
+
+
+def config_to_json(config: T5Config) -> dict[str, Any]:
+    feed_forward = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}
+    return {
+        "model_type": "t5",
+        "architectures": ["T5ForConditionalGeneration"],
+        **{theirs: getattr(config, ours) for ours, theirs in _CONFIG_KEYS.items()},
+        "feed_forward_proj": feed_forward[config.mlp_activations],
+        "tie_word_embeddings": config.logits_via_embedding,
+        "decoder_start_token_id": PAD_ID,
+        "pad_token_id": PAD_ID,
+        "eos_token_id": EOS_ID,
+    }
 
 
 def _shards(config: T5Config) -> Iterator[list[str]]:

@@ -1,0 +1,1 @@
+"""Times this project and its peers in turn. See docs/performance.md."""

@@ -1,0 +1,120 @@
+"""This project's side of each benchmark, through the code that its commands run."""
+
+import dataclasses
+import itertools
+import math
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.workload import Pair, timed
+from unifiedqa_v2 import UnifiedQA
+from unifiedqa_v2.datasets.user_files import read_examples
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.loading import open_model
+from unifiedqa_v2.model.weights import weight_specs
+from unifiedqa_v2.training.config import read_config
+from unifiedqa_v2.training.data import load_data
+from unifiedqa_v2.training.t5_job import T5Job
+
+
+def matrix_rate(dtype: str = "float32", size: int = 2048) -> float:
+    """Operations a second in a large product: the most that this machine does."""
+    matrix = jnp.ones((size, size), dtype)
+    seconds = min(timed(lambda: (matrix @ matrix).block_until_ready())[0] for _ in range(10))
+    return 2 * size**3 / seconds
+
+
+def forward_operations(config: T5Config | str, pairs: list[Pair]) -> float:
+    """What the real tokens need in products, with no padding and with folded cross-attention."""
+    config = open_model(config).config if isinstance(config, str) else config
+
+    def parameters(prefix: str) -> int:
+        specs = weight_specs(config).items()
+        return sum(math.prod(spec.shape) for name, spec in specs if name.startswith(prefix))
+
+    encoder = parameters("encoder/layers")
+    decoder = parameters("decoder/layers") + config.vocab_size * config.emb_dim
+    attention = 2 * config.num_encoder_layers * config.num_heads * config.head_dim
+    cross = 2 * config.num_decoder_layers * config.num_heads * config.emb_dim
+    return 2 * sum(
+        len(inputs) * (encoder + attention * len(inputs)) + len(target) * (decoder + cross * len(inputs))
+        for inputs, target in pairs
+    )
+
+
+def _job(model: str, file: Path, rows: int) -> T5Job:
+    macros = {"INITIAL_CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": str(file), "BATCH_SIZE": rows}
+    return T5Job(read_config(macros=macros | {"MODEL_DIR": "unused", "EVAL_PERIOD": 0}))
+
+
+def train(model: str, file: Path, *, rows: int, steps: int) -> float:
+    """Real tokens a second, after the step that compiles."""
+    devices.keep_compilations()
+    job = _job(model, file, rows)
+    state, batches = job.initial_state(), job.batches(())
+
+    def take(count: int) -> int:
+        nonlocal state
+        tokens = 0
+        for fed in itertools.islice(batches, count):
+            state, _ = job.step(state, fed.batch, stop=False)
+            tokens += fed.tokens
+        jax.block_until_ready(state)
+        return tokens
+
+    take(1)
+    seconds, tokens = timed(lambda: take(steps))
+    return tokens / seconds
+
+
+def feed(file: Path, *, rows: int = 256, steps: int = 150) -> float:
+    """Real tokens a second from the token cache into finished batches, start-up included."""
+    batches = _job("google-t5/t5-small", file, rows).batches(())
+    seconds, tokens = timed(lambda: sum(fed.tokens for fed in itertools.islice(batches, steps)))
+    return tokens / seconds
+
+
+def fill_cache(file: Path) -> float:
+    """Examples a second from a file into an empty token cache."""
+    job = _job("google-t5/t5-small", file.with_name("warm.tsv"), 8)
+    config = dataclasses.replace(job.config, data=dataclasses.replace(job.config.data, names=[str(file)]))
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["UQA_CACHE_DIR"] = empty
+        seconds, data = timed(lambda: load_data(config, job.vocabulary))
+        return sum(map(len, data.caches.values())) / seconds
+
+
+def answer(model: str, file: Path, questions: int) -> tuple[float, list[str]]:
+    """Seconds to generate for the first questions once compiled, and the texts."""
+    qa, examples = UnifiedQA.load(model), list(read_examples(file))[:questions]
+    list(qa.generate(examples))
+    return timed(lambda: [result.text for result in qa.generate(examples)])
+
+
+def answer_singly(model: str, file: Path, questions: int) -> float:
+    """Mean seconds for one question at a time, once compiled."""
+    qa, examples = UnifiedQA.load(model), list(read_examples(file))[:questions]
+    for _ in range(2):
+        times = [timed(lambda x=example: list(qa.generate([x])))[0] for example in examples]
+    return statistics.fmean(times)
+
+
+def score_against_generate(model: str, file: Path, options: int, questions: int) -> float:
+    """The time to score this many options over the time to generate, on the same inputs."""
+    with_four = [example for example in read_examples(file) if len(example.options) == 4][:questions]
+    # The workload has too few questions with eight options, so the next question lends its own.
+    examples = [
+        dataclasses.replace(example, options=(example.options + other.options)[:options], laid_out="")
+        for example, other in zip(with_four, with_four[1:] + with_four[:1], strict=True)
+    ]
+    qa = UnifiedQA.load(model)
+    for _ in range(2):
+        scoring, _ = timed(lambda: list(qa.score_options(examples)))
+        generating, _ = timed(lambda: list(qa.generate(examples)))
+    return scoring / generating

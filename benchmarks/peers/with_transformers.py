@@ -1,0 +1,99 @@
+"""transformers on PyTorch, with batches grouped by length."""
+
+import random
+from collections.abc import Iterator
+
+import torch
+import transformers
+from torch.nn.utils.rnn import pad_sequence
+
+from benchmarks.workload import DROPOUT_RATE, TARGET_LENGTH, Pair, timed
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_IGNORED_LABEL = -100
+
+
+def matrix_rate(size: int = 2048) -> float:
+    matrix = torch.ones(size, size)
+    return 2 * size**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(10))
+
+
+def train(
+    model: str | dict, pairs: list[Pair], *, tokens: int, steps: int, compiled: bool = False
+) -> float:
+    """Real tokens a second. `model` is a name, or a config for random weights."""
+    t5 = _load(model, torch.float32).train()
+    optimizer = transformers.Adafactor(t5.parameters(), lr=1e-3, relative_step=False)
+    forward = torch.compile(t5, dynamic=True) if compiled else t5
+    batches = list(_by_length(pairs, tokens))
+    # Evenly over the lengths, so that a few steps are typical of all.
+    chosen = [batches[int((n + 0.5) * len(batches) / steps)] for n in range(steps)]
+    random.Random(0).shuffle(chosen)
+
+    def take(batches: list[list[int]]) -> None:
+        for batch in batches:
+            inputs = _pad([pairs[index][0] for index in batch], 0)
+            labels = _pad([pairs[index][1] for index in batch], _IGNORED_LABEL)
+            with torch.autocast(_DEVICE, torch.bfloat16, enabled=_DEVICE == "cuda"):
+                loss = forward(inputs, attention_mask=inputs > 0, labels=labels, use_cache=False).loss
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        loss.item()
+
+    take(chosen if _DEVICE == "cuda" or compiled else [chosen[0][:1]])
+    seconds, _ = timed(lambda: take(chosen))
+    return sum(len(part) for batch in chosen for index in batch for part in pairs[index]) / seconds
+
+
+def answer(model: str | dict, pairs: list[Pair], *, tokens: int) -> tuple[float, list[list[int]]]:
+    """Seconds, and the tokens. With random weights, each answer is as long as its target."""
+    t5 = _load(model, torch.bfloat16 if _DEVICE == "cuda" else torch.float32).eval()
+    generated: list[list[int]] = [[] for _ in pairs]
+
+    def run(batches: list[list[int]]) -> None:
+        for batch in batches:
+            inputs = _pad([pairs[index][0] for index in batch], 0)
+            limits = {"max_new_tokens": TARGET_LENGTH}
+            if isinstance(model, dict):
+                longest = max(len(pairs[index][1]) for index in batch)
+                limits = {"min_new_tokens": longest, "max_new_tokens": longest}
+            rows = t5.generate(inputs, attention_mask=inputs > 0, **limits).tolist()
+            for index, row in zip(batch, rows, strict=True):
+                generated[index] = row
+
+    batches = list(_by_length(pairs, tokens))
+    with torch.inference_mode():
+        run([batches[0][:2]])
+        return timed(lambda: run(batches))[0], generated
+
+
+def questions_per_second(model: dict, pairs: list[Pair], *, tokens: int) -> float:
+    return len(pairs) / answer(model, pairs, tokens=tokens)[0]
+
+
+def _load(model: str | dict, dtype: torch.dtype) -> transformers.PreTrainedModel:
+    auto = transformers.AutoModelForSeq2SeqLM
+    if isinstance(model, str):
+        return auto.from_pretrained(model, dropout_rate=DROPOUT_RATE, dtype=dtype).to(_DEVICE)
+    with torch.device(_DEVICE):
+        config = transformers.T5Config(**model, dropout_rate=DROPOUT_RATE, decoder_start_token_id=0)
+        return auto.from_config(config, dtype=dtype)
+
+
+def _by_length(pairs: list[Pair], tokens: int) -> Iterator[list[int]]:
+    """Batches of like length, of at most this many positions."""
+    batch: list[int] = []
+    for index in sorted(range(len(pairs)), key=lambda index: len(pairs[index][0])):
+        if batch and (len(batch) + 1) * len(pairs[index][0]) > tokens:
+            yield batch
+            batch = []
+        batch.append(index)
+    yield batch
+
+
+def _pad(sequences: list[list[int]], value: int) -> torch.Tensor:
+    return pad_sequence([*map(torch.tensor, sequences)], True, value).to(_DEVICE)

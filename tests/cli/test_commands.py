@@ -1,0 +1,134 @@
+"""`uqa train`, `answer`, `show` and `plan` as a user meets them."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests import support
+from unifiedqa_v2.cli import main
+
+
+@pytest.fixture
+def mistake(monkeypatch, capsys, tmp_path):
+    """Runs a command that must exit 2, and gives its one line."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["uqa", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main.main()
+        [line] = capsys.readouterr().err.splitlines()
+        assert exit.value.code == 2
+        return line
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["bolq"], "no task or mixture named 'bolq'; did you mean boolq"),
+        (["race"], "run `uqa prepare race"),
+        (["unifiedqa_v2"], "of 27 tasks have no prepared train split"),
+        (["absent.csv"], "absent.csv: there is no such file"),
+        (["q.jsonl", "--model", "./nowhere"], "no model at ./nowhere"),
+        (["q.jsonl"], "name a model"),
+        (["q.jsonl", "--gin.TRAIN_STEP=5"], "TRAIN_STEP; did you mean TRAIN_STEPS"),
+        (["q.jsonl", "--gin.TrainConfig.stepz=5"], "'stepz'"),
+        (["q.jsonl", "--gin.TRAIN_STEPS=many"], "TRAIN_STEPS must be of type int, not 'many'"),
+        (["q.jsonl", "--gin.DROPOUT_RATE=1"], "DROPOUT_RATE must be"),
+        (["q.jsonl", "--steps", "0"], "steps must be at least 1"),
+        (["q.jsonl", "--gin_file=models/smal.gin"], "did you mean models/small.gin"),
+        (["q.jsonl", "--gin_file=broken.gin"], "broken.gin, line 2"),
+        (["--gin_file=recipes/unifiedqa_v2.gin"], "add --gin_file=models/SIZE.gin"),
+        (["q.jsonl", "--gin_file=models/base.gin", "--model=google-t5/t5-small"], "emb_dim is 768"),
+    ],
+)
+def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(arguments, message, mistake, tmp_path):
+    support.write_questions(tmp_path / "q.jsonl", 5)
+    (tmp_path / "broken.gin").write_text("TRAIN_STEPS = 5\nBATCH_SIZE = = 2\n")
+    assert message in mistake("train", "--out", "run", *arguments)
+    assert not (tmp_path / "run").exists()
+
+
+def test_training_does_not_write_over_a_model(mistake, toy_gin, tmp_path):
+    file = support.write_questions(tmp_path / "q.jsonl", 5)
+    assert "would overwrite" in mistake("train", file, "--gin_file", toy_gin, "--out", toy_gin.parent)
+
+
+def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_path):
+    lines = support.read_lines(toy_run / "metrics.jsonl")
+    assert lines[-1]["loss"] < lines[0]["loss"] / 4 and lines[-1]["tokens_per_second"] > 0
+    before, after = support.read_lines(toy_run / "evaluations.jsonl")
+    assert before["scores"]["train.jsonl"] < 20 and after["scores"]["train.jsonl"] > 90
+    assert any((toy_run / "tensorboard").iterdir())
+    support.uqa("train", "--gin_file", toy_run / "config.gin", "--out", tmp_path, "--steps", 10)
+    assert support.read_lines(tmp_path / "metrics.jsonl")[0]["loss"] == lines[0]["loss"]
+
+
+def test_answer_prints_one_answer_or_a_line_of_json_for_each(toy_run, tmp_path):
+    one = support.uqa("answer", "--model", toy_run, "-q", "first word?", "-c", "Blue milk one")
+    assert (one.stdout, one.stderr) == ("Blue\n", "")
+    file, output = support.write_questions(tmp_path / "q.jsonl", 2), tmp_path / "answers.jsonl"
+    support.uqa("answer", "--model", toy_run, file, "--output", output)
+    choice, span = support.read_lines(output)
+    assert list(choice) == ["id", "answer", "generated", "score", "choice", "probabilities"]
+    assert list(span) == ["id", "answer", "generated", "score", "start", "end"]
+
+
+def test_a_bad_row_is_named_before_any_answer(mistake, toy_run, tmp_path):
+    file = support.write_questions(tmp_path / "q.jsonl", 3)
+    file.write_text(file.read_text() + '{"question": ""}\n')
+    assert "line 4" in mistake("answer", "--model", toy_run, file, "--output", "answers.jsonl")
+    assert [path.name for path in tmp_path.iterdir()] == ["q.jsonl"]
+
+
+def test_ctrl_c_leaves_the_output_as_it_was_and_a_closed_pipe_is_quiet(toy_run, tmp_path):
+    file, output = support.write_questions(tmp_path / "q.jsonl", 60_000), tmp_path / "answers.jsonl"
+    output.write_text("earlier\n")
+    process = support.start("answer", "--model", toy_run, file, "--output", output)
+    support.wait_for(process, lambda: any(map(support.has_lines, tmp_path.glob(".*incomplete"))))
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in support.finish(process, 130).stderr
+    assert output.read_text() == "earlier\n" and len(list(tmp_path.iterdir())) == 2
+
+    process = support.start("answer", "--model", toy_run, file)
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.stderr.read() == "" and process.wait() == 1
+
+
+def test_show_gives_what_the_model_sees(tmp_path):
+    (tmp_path / "q.csv").write_text("question,A,B,context,answer\nWho's Ann's?,Me,You,It is.,B\n")
+    assert json.loads(support.uqa("show", tmp_path / "q.csv", "--json").stdout) == {
+        "id": "1",
+        "input": "whos anns? \\n (a) me (b) you \\n it is.",
+        "target": "you",
+        "answers": ["You"],
+        "options": ["Me", "You"],
+    }
+
+
+def test_plan_says_what_fits():
+    files = ["--gin_file=models/11b.gin", "--gin_file=recipes/unifiedqa_v2.gin"]
+    planned = json.loads(support.uqa("plan", *files, "--devices=1", "--memory=40", "--json").stdout)
+    # Weights and gradients cannot take less than this, nor all of it more than one 141 GB GPU.
+    assert not planned["fits"] and 6 * 11.3e9 < planned["bytes_per_device"] < 0.9 * 141e9
+    assert planned["inference"]["fits"] and 22.6e9 < planned["inference"]["bytes_per_device"] < 32e9
+    assert planned["hours"] == pytest.approx(350_000 * planned["seconds_per_step"] / 3600)
+
+
+def test_every_command_has_an_example_and_help_imports_nothing_heavy():
+    program = """
+import sys, typer
+from unifiedqa_v2.cli.main import app
+commands = [typer.main.get_command(app)]
+for command in commands:
+    commands += getattr(command, "commands", {}).values()
+    assert "Example: uqa" in command.help, command.name
+assert len(commands) > 10 and not {"jax", "numpy", "pyarrow", "tensorflow"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,98 @@
+"""Properties of the model that need no reference."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from unifiedqa_v2.model import attention
+from unifiedqa_v2.model.config import Execution, T5Config
+from unifiedqa_v2.model.dropout import Dropout, encoder_masks
+from unifiedqa_v2.model.sharding import MeshShape, make_mesh
+from unifiedqa_v2.model.weights import random_weights
+from unifiedqa_v2.training.batches import fit_shape, make_batch
+from unifiedqa_v2.training.step import Hyperparameters, TrainStep
+
+# As at 3B and 11B, the heads together are wider than the model.
+CONFIG = T5Config(
+    emb_dim=24,
+    num_heads=2,
+    head_dim=16,
+    mlp_dim=40,
+    num_encoder_layers=2,
+    num_decoder_layers=2,
+    vocab_size=50,
+)
+_rng = np.random.default_rng(0)
+ROWS = [
+    [tuple(_rng.integers(1, 50, size) for size in sizes) for sizes in row]
+    for row in [[(9, 3), (20, 11), (3, 1)], [(32, 2)], [(5, 7), (5, 2)], [(17, 12), (14, 4)]]
+]
+
+
+def loss_and_gradients(rows=ROWS, *, dropout=0.0, microbatches=1, chunk_length=None, **execution):
+    mesh = make_mesh(MeshShape(), jax.devices()[:1])
+    settings = Hyperparameters(learning_rate=0, dropout_rate=dropout, z_loss=1e-4, decay_rate=0.8)
+    step = TrainStep(CONFIG, Execution(**execution), settings, mesh)
+    shape = fit_shape([rows], length=32, microbatches=microbatches, shards=1)
+    if chunk_length:
+        shape = dataclasses.replace(shape, chunk_length=chunk_length)
+    weights = random_weights(CONFIG, mesh, seed=0)
+    run = jax.jit(step.loss_and_gradients)
+    return jax.device_get(run(weights, make_batch(rows, shape), jax.random.key(0)))
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    for ours, theirs in zip(*map(jax.tree.leaves, (actual, expected)), strict=True):
+        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+
+
+@pytest.fixture(scope="module")
+def with_dropout():
+    return loss_and_gradients(dropout=0.1)
+
+
+def test_a_packed_batch_equals_its_examples_one_by_one(with_dropout):
+    alone = [[example] for row in ROWS for example in row]
+    packed = loss_and_gradients()
+    assert_same(packed, loss_and_gradients(alone, microbatches=len(alone)))
+    assert abs(packed[0] - with_dropout[0]) > 1e-3
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"remat": True, "scan_layers": True, "attention": "blocked"},
+        # Three does not divide the rows. A chunk of the head size makes the decoder project.
+        {"microbatches": 3, "chunk_length": 16, "remat": True},
+        {"attention": "fused"},
+    ],
+    ids=str,
+)
+def test_no_choice_of_execution_changes_the_result_or_the_dropout(choice, with_dropout):
+    assert_same(loss_and_gradients(dropout=0.1, **choice), with_dropout)
+
+
+def test_bfloat16_keeps_float32_gradients_near_the_true_ones(with_dropout):
+    loss, gradients = loss_and_gradients(dropout=0.1, dtype="bfloat16", scan_layers=True)
+    assert {gradient.dtype for gradient in gradients.values()} == {np.dtype("float32")}
+    assert loss == pytest.approx(with_dropout[0], rel=1e-2) and loss != with_dropout[0]
+    flat, true = (np.concatenate([*map(np.ravel, g.values())]) for g in (gradients, with_dropout[1]))
+    assert flat @ true > 0.99 * np.linalg.norm(flat) * np.linalg.norm(true)
+
+
+def test_the_fused_kernel_keeps_apart_a_row_of_one_token_segments():
+    query, key, value = np.random.default_rng(1).normal(size=(3, 1, 2, 512, 8)).astype("float32")
+    segments = np.arange(1, 513)[None]
+    mixed = attention.KERNELS["fused"](query, key, value, np.zeros((2, 512, 512)), segments)
+    np.testing.assert_allclose(mixed, value, atol=1e-6)
+
+
+def test_dropout_is_shared_along_a_row_and_keeps_the_mean():
+    masks = encoder_masks(Dropout(0.1, jax.random.split(jax.random.key(0), 64)), CONFIG, "float32", 32)
+    first, second = masks.layers
+    assert first.hidden.shape == (64, 1, 40) and first.keys.shape == (64, 2, 32, 1)
+    assert not np.array_equal(first.hidden, second.hidden)
+    assert np.mean(masks.last == 0) == pytest.approx(0.1, abs=0.01)
+    assert np.mean(masks.last) == pytest.approx(1, abs=0.01)

@@ -1,0 +1,145 @@
+"""Any number of devices and processes trains and answers as one device does."""
+
+import json
+import math
+import re
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests import support
+
+
+def start_processes(count, *arguments, devices=1):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = {"UQA_COORDINATOR": address, "UQA_PROCESS_COUNT": str(count)} if count > 1 else {}
+    shared["JAX_NUM_CPU_DEVICES"] = str(devices)
+    return [
+        support.start(*arguments, env=shared | {"UQA_PROCESS_INDEX": str(index)})
+        for index in range(count)
+    ]
+
+
+def run_processes(count, *arguments, devices=1):
+    return [support.finish(process) for process in start_processes(count, *arguments, devices=devices)]
+
+
+def assert_tracks(run, expected):
+    lines = support.read_lines(run / "metrics.jsonl")
+    assert [(x["step"], x["examples"]) for x in lines] == [(x["step"], x["examples"]) for x in expected]
+    assert [x["loss"] for x in lines] == pytest.approx([x["loss"] for x in expected], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("devices", "settings", "layout"),
+    [
+        (8, [], "data 8"),
+        (3, ["NUM_MICROBATCHES=2"], "data 3, 2 microbatches"),
+        (
+            8,
+            ["FSDP_PARALLELISM=2", "MODEL_PARALLELISM=2", "REMAT=True", "ATTENTION=plain"],
+            "data 2, fsdp 2, model 2, remat, scan_layers",
+        ),
+    ],
+)
+def test_virtual_devices_train_as_one_does(devices, settings, layout, train_command, unbroken, tmp_path):
+    flags = [f"--gin.{setting}" for setting in settings]
+    [result] = run_processes(1, *train_command(tmp_path, *flags), devices=devices)
+    assert layout in result.stderr
+    assert_tracks(tmp_path, unbroken[:12])
+
+
+def test_a_run_moves_from_four_processes_to_two_to_one(train_command, unbroken, tmp_path):
+    run_processes(4, *train_command(tmp_path, "--gin.FSDP_PARALLELISM=4", steps=4))
+    run_processes(2, *train_command(tmp_path, "--gin.MODEL_PARALLELISM=4", steps=8), devices=2)
+    run_processes(1, *train_command(tmp_path, steps=12))
+    assert_tracks(tmp_path, unbroken[:12])
+
+
+def test_periodic_evaluation_works_across_processes(toy_run, train_command, tmp_path):
+    def evaluations(count):
+        out = tmp_path / str(count)
+        run_processes(count, *train_command(out, "--model", toy_run, steps=6, evaluate=True))
+        return support.read_lines(out / "evaluations.jsonl")
+
+    alone = evaluations(1)
+    assert [line["step"] for line in alone] == [0, 6] and alone[0]["scores"]["toy.jsonl"] > 50
+    assert evaluations(2) == alone
+
+
+def test_a_signal_to_one_process_stops_and_saves_both(train_command, unbroken, tmp_path):
+    processes = start_processes(2, *train_command(tmp_path, steps=10**6))
+    support.wait_for(processes[0], lambda: support.has_lines(tmp_path / "metrics.jsonl"))
+    processes[1].terminate()
+    for process in processes:
+        support.finish(process, 128 + signal.SIGTERM)
+    stopped = support.read_lines(tmp_path / "metrics.jsonl")[-1]["step"]
+    assert (tmp_path / f"checkpoints/{stopped}").is_dir()
+
+
+@pytest.mark.parametrize("killed", [0, 1])
+def test_when_one_process_is_killed_the_other_exits(killed, train_command, tmp_path):
+    processes = start_processes(2, *train_command(tmp_path, steps=10**6))
+    support.wait_for(processes[0], lambda: support.has_lines(tmp_path / "metrics.jsonl"))
+    processes[killed].kill()
+    try:
+        for process in processes:
+            process.communicate(timeout=200)
+            # 2 would tell a launcher that the command is wrong, and not to start it again.
+            assert process.returncode not in (0, 2)
+    finally:
+        processes[1 - killed].kill()
+
+
+@pytest.mark.parametrize(
+    ("count", "devices", "questions", "settings"),
+    [
+        (1, 8, 37, ["MODEL_PARALLELISM=2", "FSDP_PARALLELISM=2"]),
+        (2, 2, 7, ["MODEL_PARALLELISM=2"]),
+        (4, 1, 3, []),
+    ],
+)
+def test_answers_are_one_devices_in_order_and_written_once(
+    count, devices, questions, settings, toy_run, tmp_path
+):
+    command = ["answer", "--model", toy_run, support.write_questions(tmp_path / "q.jsonl", questions)]
+    expected = [json.loads(line) for line in support.uqa(*command).stdout.splitlines()]
+    flags = [f"--gin.{setting}" for setting in settings]
+    lead, *others = run_processes(count, *command, *flags, devices=devices)
+    answers = [json.loads(line) for line in lead.stdout.splitlines()]
+    assert [answer["id"] for answer in answers] == [f"q{n}" for n in range(questions)]
+    for answer, wanted in zip(answers, expected, strict=True):
+        for name in ("score", "probabilities"):
+            assert answer.pop(name, 0) == pytest.approx(wanted.pop(name, 0), abs=1e-4)
+        assert answer == wanted
+    assert not any(other.stdout for other in others)
+
+
+def test_the_11b_step_never_gathers_more_than_one_layers_matrix(tmp_path):
+    program = """
+from unifiedqa_v2.model import devices, layout
+from unifiedqa_v2.training import config, plan
+devices.keep_compilations()
+run = config.read_config(["models/11b.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"})
+node = devices.Machine(platform="gpu", devices=8, slices=1, device_bytes=72 * 10**9)
+chosen = layout.training_layout(run.architecture, node, run.overrides, rows=8, length=512)
+compiled = plan.compile_training(run.architecture, chosen, run.hyperparameters, rows=8, length=512)
+print(chosen.describe(), compiled.memory_analysis().temp_size_in_bytes, compiled.as_text(), sep="\\n")
+"""
+    devices = "import jax; jax.config.update('jax_num_cpu_devices', 8)"
+    output = subprocess.check_output([sys.executable, "-c", devices + program], text=True)
+    layout, scratch, compiled = output.split("\n", 2)
+    assert "fsdp 8" in layout
+    gathered = [
+        math.prod(map(int, shape.split(",")))
+        for line in re.findall(r"= (.*) all-gather(?:-start)?\(", compiled)
+        for shape in re.findall(r"\[([\d,]+)\]", line)
+    ]
+    assert max(gathered) == 1024 * 65536
+    # The CPU gathers in float32, in which all parameters would take 45 GB.
+    assert int(scratch) < 30 * 10**9

@@ -1,0 +1,157 @@
+"""A run survives anything, and then goes on exactly as if nothing had happened."""
+
+import json
+import random
+import resource
+import shutil
+import signal
+import time
+
+import pytest
+
+from tests import support
+
+
+def exact(lines):
+    return [(line["step"], line["loss"], line["gradient_norm"]) for line in lines]
+
+
+def metrics(run):
+    return exact(support.read_lines(run / "metrics.jsonl"))
+
+
+def checkpoints(run):
+    return sorted(int(path.name) for path in run.glob("checkpoints/*") if path.name.isdigit())
+
+
+@pytest.fixture(scope="module")
+def saved(train_command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("saved")
+    support.uqa(*train_command(out, "--save-every", 2, "--gin.KEPT_STEPS=(3,)"))
+    return out
+
+
+@pytest.fixture
+def run(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "run")
+
+
+def test_the_newest_two_checkpoints_and_the_named_ones_are_kept(saved):
+    assert checkpoints(saved) == [3, 10, 12]
+
+
+def test_twenty_kills_change_no_loss_and_no_line(train_command, unbroken, tmp_path):
+    rng = random.Random(0)
+    command = train_command(tmp_path, "--save-every", 3, steps=400)
+    during_save = 0
+    for _ in range(20):
+        process = support.start(*command)
+        newest = max(checkpoints(tmp_path), default=0)
+        # Half of the kills wait for a checkpoint to be on its way to the disk.
+        if rng.random() < 0.5:
+            support.wait_for(process, lambda n=newest: (tmp_path / f"checkpoints/{n + 3}").exists())
+            time.sleep(rng.uniform(0, 0.1))
+        else:
+            before = set(tmp_path.glob("checkpoints/*tmp*"))
+            support.wait_for(process, lambda b=before: set(tmp_path.glob("checkpoints/*tmp*")) - b)
+            time.sleep(rng.uniform(0, 0.01))
+        process.kill()
+        support.finish(process, -signal.SIGKILL)
+        during_save += any(tmp_path.glob("checkpoints/*tmp*"))
+    assert during_save >= 3 and checkpoints(tmp_path)[-1] >= 15
+    steps = checkpoints(tmp_path)[-1] + 10
+    assert "Resuming" in support.uqa(*train_command(tmp_path, steps=steps)).stderr
+    assert metrics(tmp_path) == exact(unbroken[:steps])
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_exits_and_a_second_run_is_kept_out_until_then(
+    number, train_command, unbroken, tmp_path
+):
+    forever = train_command(tmp_path, "--save-every", 10**6, steps=10**6)
+    process = support.start(*forever)
+    support.wait_for(process, lambda: support.has_lines(tmp_path / "metrics.jsonl"))
+    process.send_signal(signal.SIGSTOP)
+    refused = support.uqa(*forever, expect=2)
+    assert "in use by another run" in refused.stderr.splitlines()[-1]
+    process.send_signal(number)
+    process.send_signal(signal.SIGCONT)
+    assert "the same command resumes" in support.finish(process, 128 + number).stderr
+    [stopped] = checkpoints(tmp_path)
+    assert stopped == metrics(tmp_path)[-1][0]
+    support.uqa(*train_command(tmp_path, steps=stopped + 5))
+    assert metrics(tmp_path) == exact(unbroken[: stopped + 5])
+
+
+def test_a_line_that_spans_a_stop_is_the_mean_of_all_its_steps(train_command, unbroken, tmp_path):
+    def line_at_ten(out, *stops):
+        for steps in stops:
+            support.uqa(*train_command(out, "--log-every", 5, "--save-every", 7, steps=steps))
+            shutil.rmtree(out / "checkpoints/9", ignore_errors=True)
+        return metrics(out)
+
+    resumed = line_at_ten(tmp_path / "resumed", 9, 10)
+    assert resumed == line_at_ten(tmp_path / "whole", 10)
+    losses = [line["loss"] for line in unbroken[5:10]]
+    assert [step for step, *_ in resumed] == [5, 10] and min(losses) < resumed[1][1] < max(losses)
+
+
+@pytest.mark.parametrize("damage", ["flipped", "cut", "no progress"])
+def test_a_damaged_checkpoint_is_named_passed_over_and_kept(damage, run, train_command, unbroken):
+    newest = run / "checkpoints/12"
+    largest = max((p for p in newest.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    if damage == "no progress":
+        (newest / "progress/metadata").write_text("")
+    else:
+        largest.write_bytes(content if damage == "flipped" else content[:100])
+    assert "is damaged" in support.uqa("answer", "--model", run, "-q", "cat?", expect=2).stderr
+
+    said = support.uqa(*train_command(run, steps=14)).stderr
+    assert "12 is damaged" in said and "Resuming at step 10" in said
+    assert metrics(run) == exact(unbroken[:14])
+    [aside] = (run / "damaged").iterdir()
+    assert (aside / largest.relative_to(newest)).exists()
+
+
+def test_a_full_disk_stops_the_run_and_loses_no_checkpoint(run, train_command, unbroken):
+    def limit_file_size():
+        # Writes past the limit fail, as they do on a full disk.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    command = train_command(run, "--save-every", 2, steps=20)
+    vocabulary = (run / "spiece.model").read_bytes()
+    failed = support.uqa(*command, expect=1, preexec_fn=limit_file_size)
+    assert "Traceback" not in failed.stderr and "too large" in failed.stderr.splitlines()[-1]
+    assert checkpoints(run) == [3, 10, 12] and (run / "spiece.model").read_bytes() == vocabulary
+
+    def limit_checkpoints():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(vocabulary) + 1, len(vocabulary) + 1))
+
+    failed = support.uqa(*command, expect=1, preexec_fn=limit_checkpoints)
+    assert "could not be written" in failed.stderr.splitlines()[-1]
+    assert checkpoints(run) == [3, 10, 12]
+    support.uqa(*command)
+    assert metrics(run) == exact(unbroken[:20])
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(run, train_command):
+    command = train_command(run, "--save-every", 1, "--gin.Z_LOSS=1e38", steps=20)
+    assert "step 13 is not finite" in support.uqa(*command, expect=2).stderr
+    assert checkpoints(run) == [3, 10, 12]
+
+
+def test_resuming_as_another_run_is_refused_with_the_difference(run, train_command, toy_file):
+    changed = support.write_questions(run.parent / toy_file.name, 300, seed=1)
+    other = support.write_questions(run.parent / "other.jsonl", 300)
+    before = json.loads((run / "run.json").read_text())
+    for command, difference in [
+        (train_command(run, "--gin.MLP_DIM=64"), "model mlp_dim was 128, and is now 64"),
+        (train_command(run, "--model", "v2-small"), "initial_checkpoint was None"),
+        (train_command(run, file=changed), "the data toy.jsonl tokens changed"),
+        (train_command(run, other), "data did not have other.jsonl"),
+        (train_command(run, "--seed", 1, "--batch-size", 4), "batch_size was 8, and is now 4; seed"),
+    ]:
+        assert difference in support.uqa(*command, expect=2).stderr.splitlines()[-1]
+    assert json.loads((run / "run.json").read_text()) == before
