@@ -45,7 +45,7 @@ def test_several_values_come_back_best_first():
     assert len(values("1.5|.5", "15|.5")) == 2
 
 
-@pytest.mark.parametrize("vote", ["|.9", "harp|.9", "Zoë|.9"])
+@pytest.mark.parametrize("vote", ["|.9", "harp|.9", "Zoë|.9", ".|.9"])
 def test_no_value_is_given_where_the_text_has_none(vote):
     assert values(vote) == []
 

@@ -15,6 +15,7 @@ from unifiedqa_v2.relations.answering import Answerer
 from unifiedqa_v2.relations.extraction.files import Entity, Fact
 
 _Span = tuple[int, int]
+_PUNCTUATION = " .,;:!?()'\"-"
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +85,8 @@ def _vote(ballot: _Ballot, answers: Sequence[Answer]) -> list[Fact]:
     against = 0.0
     for answer in sorted(answers, key=lambda answer: -answer.score):
         weight = answer.score / len(answers)
-        spans = {_identity(ballot.passage[slice(*s)]): s for s in _spans(answer, ballot.passage)}
+        texts = {ballot.passage[slice(*span)]: span for span in _spans(answer, ballot.passage)}
+        spans = {_identity(text): span for text, span in texts.items() if text.strip(_PUNCTUATION)}
         # A model with nothing to say often repeats the entity.
         spans.pop(_identity(ballot.entity.name), None)
         against += 0 if spans else weight
