@@ -40,7 +40,11 @@ class Benchmarks:
         per_token = 3 * alone("ours:forward_operations", model, pairs) / tokens
         rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=self.steps)}
         rates["transformers"] = alone(
-            "peers.with_transformers:train", model, pairs, tokens=_ROWS * INPUT_LENGTH, steps=self.steps
+            "peers.with_transformers:train",
+            model,
+            pairs,
+            tokens=_ROWS * INPUT_LENGTH,
+            steps=self.steps,
         )
         if importlib.util.find_spec("t5x"):
             peer = "peers.t5x_train:tokens_per_second"
@@ -52,7 +56,9 @@ class Benchmarks:
         pairs = read_pairs(file)[: self.questions]
         seconds, texts = alone("ours:answer", model, file, len(pairs))
         peers = {
-            "CTranslate2": alone("peers.with_ctranslate2:answer", self._converted(model), pairs, tokens=2048),
+            "CTranslate2": alone(
+                "peers.with_ctranslate2:answer", self._converted(model), pairs, tokens=2048
+            ),
             "transformers": alone("peers.with_transformers:answer", model, pairs, tokens=2048),
         }
         vocabulary = hub.standard_vocabulary()
@@ -69,7 +75,9 @@ class Benchmarks:
         pairs = read_pairs(file)[:_SINGLE_QUESTIONS]
         ours = alone("ours:answer_singly", model, file, len(pairs))
         theirs = alone("peers.with_ctranslate2:answer_singly", self._converted(model), pairs)
-        print(f"One question, {model} loaded: {1e3 * ours:.0f} ms; CTranslate2 {1e3 * theirs:.0f} ms")
+        print(
+            f"One question, {model} loaded: {1e3 * ours:.0f} ms; CTranslate2 {1e3 * theirs:.0f} ms"
+        )
         uqa = Path(sys.executable).with_name("uqa")
         ours = _process_seconds(uqa, "answer", "--model", model, "-q", _QUESTION)
         theirs = _process_seconds(sys.executable, "-c", _TRANSFORMERS_PROGRAM, model, _QUESTION)
@@ -98,10 +106,14 @@ class Benchmarks:
             alone("peers.with_ctranslate2:convert", model, folder)
         return folder
 
-    def _report(self, title: str, unit: str, rates: dict[str, float], operations: float = 0) -> None:
+    def _report(
+        self, title: str, unit: str, rates: dict[str, float], operations: float = 0
+    ) -> None:
         print(title)
         for name, rate in rates.items():
-            share = f"{rate * operations / self.matrix_rate:4.0%} of the matrix rate" * bool(operations)
+            share = f"{rate * operations / self.matrix_rate:4.0%} of the matrix rate" * bool(
+                operations
+            )
             ratio = f"we are {rates['ours'] / rate:.2f}x" * (name != "ours")
             print(f"  {name:<13}{rate:>10,.1f} {unit}  {share}  {ratio}".rstrip())
 
@@ -132,7 +144,11 @@ def main() -> None:
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s in XLA, {torch_rate / 1e9:.0f} in PyTorch")
     with tempfile.TemporaryDirectory() as scratch:
         benchmarks = Benchmarks(
-            arguments.workload, Path(scratch), arguments.steps, arguments.questions, max(rate, torch_rate)
+            arguments.workload,
+            Path(scratch),
+            arguments.steps,
+            arguments.questions,
+            max(rate, torch_rate),
         )
         for name in arguments.only or names:
             for size in arguments.size or ["small", "base"] if name != "data" else ["small"]:

@@ -34,14 +34,19 @@ _TINY_WORK = [("train", "tiny", 1024), ("answer", "tiny", 1024)]
 
 def random_pairs(count: int) -> list[Pair]:
     rng = np.random.default_rng(0)
-    sizes = [np.interp(rng.random(count), _QUANTILES, x).round() for x in (_INPUT_LENGTHS, _TARGET_LENGTHS)]
+    sizes = [
+        np.interp(rng.random(count), _QUANTILES, x).round()
+        for x in (_INPUT_LENGTHS, _TARGET_LENGTHS)
+    ]
     return [
         tuple([*rng.integers(3, 32000, int(size) - 1).tolist(), 1] for size in pair)
         for pair in zip(*sizes, strict=True)
     ]
 
 
-def _contenders(kind: str, size: str, tokens: int, tiny: bool) -> Iterator[tuple[str, str, tuple, dict]]:
+def _contenders(
+    kind: str, size: str, tokens: int, tiny: bool
+) -> Iterator[tuple[str, str, tuple, dict]]:
     pairs = random_pairs(64 if tiny else 2048)
     steps = {"tokens": tokens, "steps": 2 if tiny else 8}
     for attention in ("plain", "fused"):
@@ -50,9 +55,19 @@ def _contenders(kind: str, size: str, tokens: int, tiny: bool) -> Iterator[tuple
     config = transformers_config(size)
     if kind == "train":
         yield "transformers", "peers.with_transformers:train", (config, pairs), steps
-        yield "torch.compile", "peers.with_transformers:train", (config, pairs), steps | {"compiled": True}
+        yield (
+            "torch.compile",
+            "peers.with_transformers:train",
+            (config, pairs),
+            steps | {"compiled": True},
+        )
     else:
-        yield "transformers", "peers.with_transformers:questions_per_second", (config, pairs), {"tokens": tokens}
+        yield (
+            "transformers",
+            "peers.with_transformers:questions_per_second",
+            (config, pairs),
+            {"tokens": tokens},
+        )
 
 
 def main() -> None:
@@ -75,7 +90,9 @@ def main() -> None:
             contenders = _contenders(kind, size, tokens, arguments.tiny)
         for name, function, positional, keywords in contenders:
             try:
-                result = alone(function, *positional, seconds=deadline - time.monotonic(), **keywords)
+                result = alone(
+                    function, *positional, seconds=deadline - time.monotonic(), **keywords
+                )
             except TimeoutError:
                 result = "left out: no time; run it with --only"
             # One contender that runs out of memory should not cost the others their turn.

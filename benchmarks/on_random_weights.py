@@ -37,7 +37,9 @@ def _config(size: str) -> Any:
 
 def transformers_config(size: str) -> dict[str, Any]:
     settings = config_to_json(_config(size).architecture)
-    return {key: value for key, value in settings.items() if key.startswith(("d_", "num_", "vocab"))}
+    return {
+        key: value for key, value in settings.items() if key.startswith(("d_", "num_", "vocab"))
+    }
 
 
 def check_attention() -> str:
@@ -52,13 +54,17 @@ def check_attention() -> str:
         results = []
         for kernel, dtype in [("plain", "float32"), ("fused", "bfloat16")]:
 
-            def attend(q: Any, k: Any, v: Any, b: Any, bound: Any = (kernel, segments, dropout)) -> Any:
+            def attend(
+                q: Any, k: Any, v: Any, b: Any, bound: Any = (kernel, segments, dropout)
+            ) -> Any:
                 return attention.KERNELS[bound[0]](q, k, v * bound[2], b, bound[1])
 
             with jax.default_matmul_precision("highest"):
                 inputs = (x.astype(dtype) for x in (query, key, value))
                 output, backward = jax.vjp(jax.jit(attend), *inputs, bias.astype("float32"))
-                results.append([np.float32(x) for x in (output, *backward(cotangent.astype(dtype)))])
+                results.append(
+                    [np.float32(x) for x in (output, *backward(cotangent.astype(dtype)))]
+                )
         for plain, fused in zip(*results, strict=True):
             error = np.linalg.norm(plain - fused) / np.linalg.norm(plain)
             if not error < _TOLERANCE:
@@ -71,12 +77,16 @@ def train(size: str, kernel: str, pairs: list[Pair], *, tokens: int, steps: int)
     devices.keep_compilations()
     config, rows, device = _config(size), tokens // INPUT_LENGTH, jax.devices()[:1]
     model, machine = config.architecture, devices.Machine.of(device)
-    layout = training_layout(model, machine, Overrides(attention=kernel), rows=rows, length=INPUT_LENGTH)
+    layout = training_layout(
+        model, machine, Overrides(attention=kernel), rows=rows, length=INPUT_LENGTH
+    )
     mesh = make_mesh(layout.mesh, device)
     step = TrainStep(model, layout.execution, config.hyperparameters, mesh)
     state = step.initial_state(random_weights(model, mesh, seed=0))
     cache = open_cache("random", pairs, Lengths(), lambda: [tuple(zip(*pairs, strict=True))])
-    batches = feed(RowStream([cache], [1], rows=rows, length=INPUT_LENGTH, seed=0), layout, Position())
+    batches = feed(
+        RowStream([cache], [1], rows=rows, length=INPUT_LENGTH, seed=0), layout, Position()
+    )
 
     def take(count: int) -> int:
         nonlocal state
@@ -121,14 +131,16 @@ def answer(size: str, kernel: str, pairs: list[Pair]) -> str:
     def run() -> None:
         for number in np.unique(rounds):
             inputs, targets = zip(*itertools.compress(pairs, rounds == number), strict=True)
-            for group, memory in encode_in_groups(programs, inputs):
+            for group, encoded in encode_in_groups(programs, inputs):
                 forced = _CountingDown(programs, [len(targets[index]) for index in group])
-                greedy(forced, memory, len(group), TARGET_LENGTH)
+                greedy(dataclasses.replace(encoded, programs=forced), TARGET_LENGTH)
 
     with jax.set_mesh(mesh):
         run()
         seconds, _ = timed(run)
-    return _describe(f"{len(pairs) / seconds:,.0f} questions/s", forward_operations(model, pairs) / seconds)
+    return _describe(
+        f"{len(pairs) / seconds:,.0f} questions/s", forward_operations(model, pairs) / seconds
+    )
 
 
 def _describe(rate: str, operations_per_second: float) -> str:

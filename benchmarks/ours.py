@@ -43,13 +43,18 @@ def forward_operations(config: T5Config | str, pairs: list[Pair]) -> float:
     attention = 2 * config.num_encoder_layers * config.num_heads * config.head_dim
     cross = 2 * config.num_decoder_layers * config.num_heads * config.emb_dim
     return 2 * sum(
-        len(inputs) * (encoder + attention * len(inputs)) + len(target) * (decoder + cross * len(inputs))
+        len(inputs) * (encoder + attention * len(inputs))
+        + len(target) * (decoder + cross * len(inputs))
         for inputs, target in pairs
     )
 
 
 def _job(model: str, file: Path, rows: int) -> T5Job:
-    macros = {"INITIAL_CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": str(file), "BATCH_SIZE": rows}
+    macros = {
+        "INITIAL_CHECKPOINT_PATH": model,
+        "MIXTURE_OR_TASK_NAME": str(file),
+        "BATCH_SIZE": rows,
+    }
     return T5Job(read_config(macros=macros | {"MODEL_DIR": "unused", "EVAL_PERIOD": 0}))
 
 
@@ -83,7 +88,9 @@ def feed(file: Path, *, rows: int = 256, steps: int = 150) -> float:
 def fill_cache(file: Path) -> float:
     """Examples a second from a file into an empty token cache."""
     job = _job("google-t5/t5-small", file.with_name("warm.tsv"), 8)
-    config = dataclasses.replace(job.config, data=dataclasses.replace(job.config.data, names=[str(file)]))
+    config = dataclasses.replace(
+        job.config, data=dataclasses.replace(job.config.data, names=[str(file)])
+    )
     with tempfile.TemporaryDirectory() as empty:
         os.environ["UQA_CACHE_DIR"] = empty
         seconds, data = timed(lambda: load_data(config, job.vocabulary))
@@ -107,10 +114,14 @@ def answer_singly(model: str, file: Path, questions: int) -> float:
 
 def score_against_generate(model: str, file: Path, options: int, questions: int) -> float:
     """The time to score this many options over the time to generate, on the same inputs."""
-    with_four = [example for example in read_examples(file) if len(example.options) == 4][:questions]
+    with_four = [example for example in read_examples(file) if len(example.options) == 4][
+        :questions
+    ]
     # The workload has too few questions with eight options, so the next question lends its own.
     examples = [
-        dataclasses.replace(example, options=(example.options + other.options)[:options], laid_out="")
+        dataclasses.replace(
+            example, options=(example.options + other.options)[:options], laid_out=""
+        )
         for example, other in zip(with_four, with_four[1:] + with_four[:1], strict=True)
     ]
     qa = UnifiedQA.load(model)

@@ -25,7 +25,9 @@ def read_pairs(file: Path) -> list[Pair]:
     vocabulary, examples = hub.standard_vocabulary(), list(read_examples(file))
     inputs = vocabulary.encode([input_text(example) for example in examples])
     targets = vocabulary.encode([target_text("".join(x.answers[:1])) for x in examples])
-    return [(cut(i, INPUT_LENGTH), cut(t, TARGET_LENGTH)) for i, t in zip(inputs, targets, strict=True)]
+    return [
+        (cut(i, INPUT_LENGTH), cut(t, TARGET_LENGTH)) for i, t in zip(inputs, targets, strict=True)
+    ]
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -35,7 +37,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def alone(function: str, *arguments: Any, seconds: float | None = None, **keywords: Any) -> Any:
-    """Calls `module:function` in a fresh process, so that no two contenders share threads or memory.
+    """Calls `module:function` in a fresh process, so that contenders share no threads or memory.
 
     Raises TimeoutError, and ends the process, after `seconds`.
     """

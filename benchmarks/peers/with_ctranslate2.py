@@ -27,7 +27,9 @@ def answer(folder: Path, pairs: list[Pair], *, tokens: int) -> tuple[float, list
     inputs = [pieces.id_to_piece(inputs) for inputs, _ in pairs]
     translator.translate_batch(inputs[:2], **_GREEDY)
     seconds, results = timed(
-        lambda: translator.translate_batch(inputs, max_batch_size=tokens, batch_type="tokens", **_GREEDY)
+        lambda: translator.translate_batch(
+            inputs, max_batch_size=tokens, batch_type="tokens", **_GREEDY
+        )
     )
     return seconds, [pieces.piece_to_id(result.hypotheses[0]) for result in results]
 

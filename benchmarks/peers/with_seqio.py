@@ -20,7 +20,9 @@ def iterate(file: Path, examples: int) -> float:
         return {"inputs": columns[0], "targets": columns[1]}
 
     steps = [split, seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim]
-    task = seqio.Task("plain", seqio.TextLineDataSource({"train": str(file)}), output_features(), steps)
+    task = seqio.Task(
+        "plain", seqio.TextLineDataSource({"train": str(file)}), output_features(), steps
+    )
     lengths = {"inputs": INPUT_LENGTH, "targets": TARGET_LENGTH}
     rows = task.get_dataset(lengths, "train", shuffle=False).as_numpy_iterator()
     next(rows)

@@ -38,7 +38,9 @@ def train(
             inputs = _pad([pairs[index][0] for index in batch], 0)
             labels = _pad([pairs[index][1] for index in batch], _IGNORED_LABEL)
             with torch.autocast(_DEVICE, torch.bfloat16, enabled=_DEVICE == "cuda"):
-                loss = forward(inputs, attention_mask=inputs > 0, labels=labels, use_cache=False).loss
+                loss = forward(
+                    inputs, attention_mask=inputs > 0, labels=labels, use_cache=False
+                ).loss
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()

@@ -47,7 +47,9 @@ def mistake(monkeypatch, capsys, tmp_path):
         (["q.jsonl", "--gin_file=models/base.gin", "--model=google-t5/t5-small"], "emb_dim is 768"),
     ],
 )
-def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(arguments, message, mistake, tmp_path):
+def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(
+    arguments, message, mistake, tmp_path
+):
     support.write_questions(tmp_path / "q.jsonl", 5)
     (tmp_path / "broken.gin").write_text("TRAIN_STEPS = 5\nBATCH_SIZE = = 2\n")
     assert message in mistake("train", "--out", "run", *arguments)
@@ -56,7 +58,9 @@ def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(arguments, messa
 
 def test_training_does_not_write_over_a_model(mistake, toy_gin, tmp_path):
     file = support.write_questions(tmp_path / "q.jsonl", 5)
-    assert "would overwrite" in mistake("train", file, "--gin_file", toy_gin, "--out", toy_gin.parent)
+    assert "would overwrite" in mistake(
+        "train", file, "--gin_file", toy_gin, "--out", toy_gin.parent
+    )
 
 
 def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_path):

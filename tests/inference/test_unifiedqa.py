@@ -91,7 +91,11 @@ def test_a_long_context_is_read_whole(flan):
 
 
 @hypothesis.settings(max_examples=30)
-@hypothesis.given(st.lists(st.sampled_from(["cat ", "Muñoz's\n", "x" * 70, "漢字", "3.14, "]), min_size=1, max_size=300))
+@hypothesis.given(
+    st.lists(
+        st.sampled_from(["cat ", "Muñoz's\n", "x" * 70, "漢字", "3.14, "]), min_size=1, max_size=300
+    )
+)
 def test_windows_fit_overlap_and_cover_the_context(flan, parts):
     example = Example(id="", format=Format.EXTRACTIVE, question="Who?", context="".join(parts))
     covered = 0

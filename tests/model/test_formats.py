@@ -65,7 +65,9 @@ def test_transformers_and_ctranslate2_answer_as_we_do_from_an_export(toy_run, ex
     assert len({result.text for result in ours}) > 5
     tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(exported)
-    converted = ctranslate2.converters.TransformersConverter(str(exported)).convert(str(tmp_path / "ct2"))
+    converted = ctranslate2.converters.TransformersConverter(str(exported)).convert(
+        str(tmp_path / "ct2")
+    )
     translator = ctranslate2.Translator(converted)
     for result in ours:
         inputs = tokenizer(input_text(result.example), return_tensors="pt").input_ids
@@ -79,7 +81,9 @@ def test_transformers_and_ctranslate2_answer_as_we_do_from_an_export(toy_run, ex
 @pytest.mark.parametrize("zipped", [True, False])
 def test_t5_small_saved_as_the_released_models_are(zipped, tmp_path):
     original = open_model("google-t5/t5-small")
-    transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small").save_pretrained(tmp_path)
+    transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small").save_pretrained(
+        tmp_path
+    )
     (tmp_path / "spiece.model").write_bytes(original.vocabulary.serialized)
     as_pickle(tmp_path, _use_new_zipfile_serialization=zipped)
     assert_same_weights(open_model(tmp_path), original)

@@ -12,7 +12,9 @@ from unifiedqa_v2.training.config import read_config
 
 
 def recipe(size):
-    return read_config([f"models/{size}.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"})
+    return read_config(
+        [f"models/{size}.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"}
+    )
 
 
 def machine(devices, gigabytes, slices=1):
@@ -32,7 +34,11 @@ def machine(devices, gigabytes, slices=1):
 def test_the_recipe_has_the_papers_sizes(size, parameters, rows):
     config = recipe(size)
     assert count_parameters(config.architecture) == parameters
-    assert (config.batch_size, config.steps, config.schedule.kept_steps) == (rows, 350_000, (250_000,))
+    assert (config.batch_size, config.steps, config.schedule.kept_steps) == (
+        rows,
+        350_000,
+        (250_000,),
+    )
 
 
 @pytest.mark.parametrize("size", ["small", "flan_small"])
@@ -53,8 +59,14 @@ def test_a_gin_file_describes_its_checkpoint(size):
 )
 def test_training_layouts(size, devices, mesh, remat):
     config = recipe(size)
-    layout = training_layout(config.architecture, devices, Overrides(), rows=config.batch_size, length=512)
-    assert (layout.mesh, layout.execution.remat, layout.execution.dtype) == (mesh, remat, "bfloat16")
+    layout = training_layout(
+        config.architecture, devices, Overrides(), rows=config.batch_size, length=512
+    )
+    assert (layout.mesh, layout.execution.remat, layout.execution.dtype) == (
+        mesh,
+        remat,
+        "bfloat16",
+    )
 
 
 def test_answering_splits_a_model_only_as_far_as_it_must():

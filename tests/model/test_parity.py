@@ -109,7 +109,9 @@ def test_beam_search_gives_their_best_answers_in_their_order(pair, ours):
     answers = ours.answer_batch([EXAMPLES[n] for n in open_questions], best=3)
     for number, answer in zip(open_questions, answers, strict=True):
         inputs = torch.tensor([tokens_of(stored)[number][0]])
-        beams = theirs.generate(inputs, max_new_tokens=MAX_TARGET, num_beams=3, num_return_sequences=3)
+        beams = theirs.generate(
+            inputs, max_new_tokens=MAX_TARGET, num_beams=3, num_return_sequences=3
+        )
         expected = [stored.vocabulary.decode(tokens) for tokens in beams.tolist()]
         found = [one.generated for one in (answer, *answer.alternatives)]
         # Beams that differ only in spelling are one answer.

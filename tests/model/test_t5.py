@@ -78,7 +78,9 @@ def test_bfloat16_keeps_float32_gradients_near_the_true_ones(with_dropout):
     loss, gradients = loss_and_gradients(dropout=0.1, dtype="bfloat16", scan_layers=True)
     assert {gradient.dtype for gradient in gradients.values()} == {np.dtype("float32")}
     assert loss == pytest.approx(with_dropout[0], rel=1e-2) and loss != with_dropout[0]
-    flat, true = (np.concatenate([*map(np.ravel, g.values())]) for g in (gradients, with_dropout[1]))
+    flat, true = (
+        np.concatenate([*map(np.ravel, g.values())]) for g in (gradients, with_dropout[1])
+    )
     assert flat @ true > 0.99 * np.linalg.norm(flat) * np.linalg.norm(true)
 
 
@@ -90,7 +92,9 @@ def test_the_fused_kernel_keeps_apart_a_row_of_one_token_segments():
 
 
 def test_dropout_is_shared_along_a_row_and_keeps_the_mean():
-    masks = encoder_masks(Dropout(0.1, jax.random.split(jax.random.key(0), 64)), CONFIG, "float32", 32)
+    masks = encoder_masks(
+        Dropout(0.1, jax.random.split(jax.random.key(0), 64)), CONFIG, "float32", 32
+    )
     first, second = masks.layers
     assert first.hidden.shape == (64, 1, 40) and first.keys.shape == (64, 2, 32, 1)
     assert not np.array_equal(first.hidden, second.hidden)

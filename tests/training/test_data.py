@@ -27,7 +27,8 @@ def split(line):
 
 steps = [split, seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim]
 lines = seqio.TextLineDataSource({"train": os.path.abspath("theirs.tsv")})
-made = seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: tf.data.TextLineDataset("theirs.tsv"), ["train"])
+read = lambda split, shuffle_files, seed=None: tf.data.TextLineDataset("theirs.tsv")
+made = seqio.FunctionDataSource(read, ["train"])
 seqio.TaskRegistry.add("theirs", lines, output_features(), steps)
 seqio.TaskRegistry.add("made", made, output_features(), steps)
 seqio.MixtureRegistry.add("both", [("theirs", 2), ("made", 1), ("uqa_boolq", 1)])
@@ -35,7 +36,9 @@ seqio.MixtureRegistry.add("both", [("theirs", 2), ("made", 1), ("uqa_boolq", 1)]
 
 
 def config_for(*names, **macros):
-    return read_config(macros={"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": [*map(str, names)]} | macros)
+    return read_config(
+        macros={"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": [*map(str, names)]} | macros
+    )
 
 
 def fingerprint(config, vocabulary):
@@ -49,7 +52,10 @@ def boolq(toy_file):
 
 
 def test_the_cache_follows_the_data_the_vocabulary_and_the_encoding(tmp_path, monkeypatch):
-    file, toy = support.write_questions(tmp_path / "q.jsonl", 20), Vocabulary(support.toy_vocabulary())
+    file, toy = (
+        support.write_questions(tmp_path / "q.jsonl", 20),
+        Vocabulary(support.toy_vocabulary()),
+    )
     first = fingerprint(config_for(file), toy)
     assert fingerprint(config_for(file), hub.standard_vocabulary()) != first
 
@@ -64,7 +70,10 @@ def test_the_cache_follows_the_data_the_vocabulary_and_the_encoding(tmp_path, mo
 
 
 def test_a_tenth_of_a_file_is_held_out_by_passage(tmp_path):
-    rows = [{"question": f"cat {n}?", "context": f"passage {n // 4}", "answer": "dog"} for n in range(400)]
+    rows = [
+        {"question": f"cat {n}?", "context": f"passage {n // 4}", "answer": "dog"}
+        for n in range(400)
+    ]
     (tmp_path / "q.json").write_text(json.dumps(rows))
     loaded = data.load_data(config_for(tmp_path / "q.json"), hub.standard_vocabulary())
     held_out = list(loaded.validation[0].examples())
@@ -81,7 +90,9 @@ def test_the_batch_and_the_steps_suit_the_data(count, rows, passes, toy_gin, tmp
     assert job.rows == rows and passes[0] <= taken <= passes[1]
 
 
-def test_a_catalogue_task_trains_and_is_evaluated_without_tensorflow(boolq, train_command, tmp_path):
+def test_a_catalogue_task_trains_and_is_evaluated_without_tensorflow(
+    boolq, train_command, tmp_path
+):
     blocked = "import sys; sys.modules.update(tensorflow=None, seqio=None); " + support.UQA[-1]
     command = train_command(tmp_path, file="uqa_boolq", steps=2, evaluate=True)
     subprocess.run([sys.executable, "-c", blocked, *map(str, command)], check=True)
@@ -99,9 +110,15 @@ def test_another_projects_mixture_trains_at_its_rates(boolq, toy_gin, tmp_path):
     ]
     support.uqa(*command, cwd=tmp_path)
     trained_on = json.loads((tmp_path / "run/run.json").read_text())["data"]
-    assert {n: task["rate"] for n, task in trained_on.items()} == {"theirs": 0.5, "made": 0.25, "uqa_boolq": 0.25}
+    assert {n: task["rate"] for n, task in trained_on.items()} == {
+        "theirs": 0.5,
+        "made": 0.25,
+        "uqa_boolq": 0.25,
+    }
     # Our own task has the same tokens through seqio as it has without.
-    direct = fingerprint(config_for("boolq", TASK_FEATURE_LENGTHS=lengths), hub.standard_vocabulary())
+    direct = fingerprint(
+        config_for("boolq", TASK_FEATURE_LENGTHS=lengths), hub.standard_vocabulary()
+    )
     assert [trained_on["uqa_boolq"]["tokens"]] == direct
 
     (tmp_path / "theirs.tsv").write_text("cat dog\towl\n" * 29 + "cat dog\tred\n")

@@ -26,12 +26,16 @@ def start_processes(count, *arguments, devices=1):
 
 
 def run_processes(count, *arguments, devices=1):
-    return [support.finish(process) for process in start_processes(count, *arguments, devices=devices)]
+    return [
+        support.finish(process) for process in start_processes(count, *arguments, devices=devices)
+    ]
 
 
 def assert_tracks(run, expected):
     lines = support.read_lines(run / "metrics.jsonl")
-    assert [(x["step"], x["examples"]) for x in lines] == [(x["step"], x["examples"]) for x in expected]
+    assert [(x["step"], x["examples"]) for x in lines] == [
+        (x["step"], x["examples"]) for x in expected
+    ]
     assert [x["loss"] for x in lines] == pytest.approx([x["loss"] for x in expected], abs=1e-4)
 
 
@@ -47,7 +51,9 @@ def assert_tracks(run, expected):
         ),
     ],
 )
-def test_virtual_devices_train_as_one_does(devices, settings, layout, train_command, unbroken, tmp_path):
+def test_virtual_devices_train_as_one_does(
+    devices, settings, layout, train_command, unbroken, tmp_path
+):
     flags = [f"--gin.{setting}" for setting in settings]
     [result] = run_processes(1, *train_command(tmp_path, *flags), devices=devices)
     assert layout in result.stderr
@@ -107,7 +113,12 @@ def test_when_one_process_is_killed_the_other_exits(killed, train_command, tmp_p
 def test_answers_are_one_devices_in_order_and_written_once(
     count, devices, questions, settings, toy_run, tmp_path
 ):
-    command = ["answer", "--model", toy_run, support.write_questions(tmp_path / "q.jsonl", questions)]
+    command = [
+        "answer",
+        "--model",
+        toy_run,
+        support.write_questions(tmp_path / "q.jsonl", questions),
+    ]
     expected = [json.loads(line) for line in support.uqa(*command).stdout.splitlines()]
     flags = [f"--gin.{setting}" for setting in settings]
     lead, *others = run_processes(count, *command, *flags, devices=devices)
@@ -120,7 +131,7 @@ def test_answers_are_one_devices_in_order_and_written_once(
     assert not any(other.stdout for other in others)
 
 
-def test_the_11b_step_never_gathers_more_than_one_layers_matrix(tmp_path):
+def test_the_11b_step_never_gathers_more_than_one_layers_matrix():
     program = """
 from unifiedqa_v2.model import devices, layout
 from unifiedqa_v2.training import config, plan
@@ -129,7 +140,9 @@ run = config.read_config(["models/11b.gin", "recipes/unifiedqa_v2.gin"], macros=
 node = devices.Machine(platform="gpu", devices=8, slices=1, device_bytes=72 * 10**9)
 chosen = layout.training_layout(run.architecture, node, run.overrides, rows=8, length=512)
 compiled = plan.compile_training(run.architecture, chosen, run.hyperparameters, rows=8, length=512)
-print(chosen.describe(), compiled.memory_analysis().temp_size_in_bytes, compiled.as_text(), sep="\\n")
+print(chosen.describe())
+print(compiled.memory_analysis().temp_size_in_bytes)
+print(compiled.as_text())
 """
     devices = "import jax; jax.config.update('jax_num_cpu_devices', 8)"
     output = subprocess.check_output([sys.executable, "-c", devices + program], text=True)

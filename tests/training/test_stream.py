@@ -79,7 +79,9 @@ def test_a_stream_goes_on_from_any_position_as_if_unbroken(examples, rows, stop)
 
     whole = take(stream(), stop + 6)
     resumed = take(stream(), 5, whole[stop][1])
-    assert [numbers(step) for step, _ in resumed] == [numbers(step) for step, _ in whole[stop + 1 :]]
+    assert [numbers(step) for step, _ in resumed] == [
+        numbers(step) for step, _ in whole[stop + 1 :]
+    ]
     assert {len(step) for step, _ in whole} == {rows}
 
 

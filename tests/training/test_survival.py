@@ -151,7 +151,10 @@ def test_resuming_as_another_run_is_refused_with_the_difference(run, train_comma
         (train_command(run, "--model", "v2-small"), "initial_checkpoint was None"),
         (train_command(run, file=changed), "the data toy.jsonl tokens changed"),
         (train_command(run, other), "data did not have other.jsonl"),
-        (train_command(run, "--seed", 1, "--batch-size", 4), "batch_size was 8, and is now 4; seed"),
+        (
+            train_command(run, "--seed", 1, "--batch-size", 4),
+            "batch_size was 8, and is now 4; seed",
+        ),
     ]:
         assert difference in support.uqa(*command, expect=2).stderr.splitlines()[-1]
     assert json.loads((run / "run.json").read_text()) == before

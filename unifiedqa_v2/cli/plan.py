@@ -54,7 +54,10 @@ def plan(
     )
     if not (model := config.architecture):
         raise UserError("name the model's size with --gin_file=models/SIZE.gin")
-    rows, length = config.batch_size or configuration.macro("RECIPE_BATCH_SIZE"), config.lengths.inputs
+    rows, length = (
+        config.batch_size or configuration.macro("RECIPE_BATCH_SIZE"),
+        config.lengths.inputs,
+    )
     usable = int(memory * 1e9 * USABLE_MEMORY)
     machine = Machine(platform=platform, devices=devices, slices=slices, device_bytes=usable)
     keep_compilations()

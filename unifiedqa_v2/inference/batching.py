@@ -12,16 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.inference.programs import Programs
+from unifiedqa_v2.model.memory import Memory, PaddedMemory, PooledMemory
 from unifiedqa_v2.model.packing import Tokens, best_fit, pack_inputs
 from unifiedqa_v2.model.sharding import constrain
 
 _SHORTEST_PACKED_ROW = 128
 # Inputs are taken a round at a time, so memory stays flat and answers stream out.
-ROUND_TOKENS = 120_000
+ROUND_TOKENS = 110_000
 ROUND_INPUTS = 4096
 # What a round can come to with padding.
 LARGEST_POOL = 2**18
+_POOL_SIZES = (2**10, 2**14, 2**17)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class Sizes:
     scored_chunks: int
 
 
-CPU_SIZES = Sizes(encoder_tokens=1024, decoder_rows=64, scored_chunks=32)
+CPU_SIZES = Sizes(encoder_tokens=1024, decoder_rows=512, scored_chunks=32)
 ACCELERATOR_SIZES = Sizes(encoder_tokens=8192, decoder_rows=256, scored_chunks=128)
 
 
@@ -52,24 +54,46 @@ def padded_length(length: int) -> int:
 
 
 def padded_rows(rows: int, shards: int) -> int:
-    """1, 4, 16, 32, 64, ... a shard. Below 16 rows, a step's time goes on reading the weights."""
-    rounded = power_of_two(-(-rows // shards))
-    return shards * (2 * rounded if rounded in (2, 8) else rounded)
+    """1, 4, 8, 16, 32, 64, 128, 192, ... a shard. Fewer than 4 would save no time."""
+    needed = -(-rows // shards)
+    return shards * (4 if needed == 2 else min(power_of_two(needed), -(-needed // 64) * 64))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """A group of inputs, as places in a pool of encoded tokens."""
+
+    programs: Programs
+    pool: jax.Array
+    starts: np.ndarray
+    lengths: np.ndarray
+    # The padded length of the longest.
+    longest: int
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def memory(self, inputs: np.ndarray) -> Memory:
+        """A row for each of these inputs. An index of -1 is a row of padding."""
+        starts, lengths = self.starts[inputs], self.lengths[inputs] * (inputs >= 0)
+        if self.programs.pooled:
+            return PooledMemory(self.pool, *jax.device_put((starts, lengths)), self.longest)
+        return _unpack(self.pool, starts, lengths, self.longest)
 
 
 def encode_in_groups(
     programs: Programs, inputs: Sequence[Tokens], beams: int = 1
-) -> Iterator[tuple[list[int], Memory]]:
-    """Groups of inputs of like length: their indices, and a memory whose first rows are theirs."""
+) -> Iterator[tuple[list[int], Encoded]]:
+    """Encodes all the inputs, and gives them in groups of like length, with their indices."""
     lengths = np.array([len(tokens) for tokens in inputs], np.int32)
     pool, starts = _encode(programs, inputs, lengths)
     order = np.argsort(-lengths, kind="stable")
     size = max(1, sizes_for(programs).decoder_rows * programs.shards // beams)
     for first in range(0, len(order), size):
         group = order[first : first + size]
-        rows = np.resize(group, padded_rows(len(group), programs.shards))
-        length = padded_length(int(lengths[group[0]]))
-        yield group.tolist(), _unpack(pool, starts[rows], lengths[rows], length)
+        # A pooled memory reads no padding, so one shape serves all the groups.
+        longest = padded_length(int(lengths.max() if programs.pooled else lengths[group[0]]))
+        yield group.tolist(), Encoded(programs, pool, starts[group], lengths[group], longest)
 
 
 def _encode(
@@ -77,10 +101,9 @@ def _encode(
 ) -> tuple[jax.Array, np.ndarray]:
     """A pool of encoded tokens, and where each input starts in it."""
     calls = list(_plan_calls(lengths, sizes_for(programs).encoder_tokens, programs.shards))
-    total = sum(count * length for _, count, length in calls)
-    pool = _empty_pool(
-        1024 * power_of_two(-(-total // 1024)), programs.config.emb_dim, programs.dtype
-    )
+    needed = sum(count * length for _, count, length in calls) + padded_length(int(lengths.max()))
+    size = next((size for size in _POOL_SIZES if size >= needed), power_of_two(needed))
+    pool = _empty_pool(size, programs.config.emb_dim, programs.dtype)
     starts = np.zeros_like(lengths)
     filled = 0
     for rows, count, length in calls:
@@ -117,7 +140,7 @@ def _empty_pool(tokens: int, features: int, dtype: str) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=3)
-def _unpack(pool: jax.Array, starts: jax.Array, lengths: jax.Array, length: int) -> Memory:
+def _unpack(pool: jax.Array, starts: jax.Array, lengths: jax.Array, length: int) -> PaddedMemory:
     visible = jnp.arange(length) < lengths[:, None]
     encoded = pool[starts[:, None] + jnp.arange(length) * visible]
-    return Memory(constrain(encoded, "batch"), constrain(visible[:, None, None], "batch"))
+    return PaddedMemory(constrain(encoded, "batch"), constrain(visible[:, None, None], "batch"))

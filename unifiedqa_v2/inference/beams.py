@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from unifiedqa_v2.inference.batching import Encoded
 from unifiedqa_v2.inference.decoding import Decoder, Generation
-from unifiedqa_v2.inference.programs import Memory, Programs
 from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID
 
 
@@ -46,12 +46,10 @@ class _Search:
         return parents
 
 
-def beam_search(
-    programs: Programs, memory: Memory, count: int, max_length: int, beams: int
-) -> list[list[Generation]]:
-    """The `beams` best generations for each of the first `count` rows, best first."""
-    decoder = Decoder(programs, memory, max_length)
-    searches = live = [_Search(beams, max_length, [Generation([], 0.0)]) for _ in range(count)]
+def beam_search(encoded: Encoded, max_length: int, beams: int) -> list[list[Generation]]:
+    """The `beams` best generations for each input, best first."""
+    decoder = Decoder(encoded, max_length)
+    searches = live = [_Search(beams, max_length, [Generation([], 0.0)]) for _ in encoded.starts]
     while live:
         last = [(beam.tokens or [PAD_ID])[-1] for search in live for beam in search.running]
         tokens, scores = decoder.step(np.array(last), best=2 * beams)
@@ -63,7 +61,5 @@ def beam_search(
                 going_on.append(search)
             first = own.stop
         if live := going_on:
-            decoder.keep(
-                np.array(rows), same_inputs=len(rows) == len(last) and decoder.position > 1
-            )
+            decoder.keep(np.array(rows))
     return [[generation for _, generation in search.finished] for search in searches]

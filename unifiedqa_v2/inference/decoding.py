@@ -1,14 +1,13 @@
 """Greedy decoding, which drops rows as they finish."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unifiedqa_v2.inference.batching import padded_rows
-from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.inference.batching import Encoded, padded_rows
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID
 
@@ -23,16 +22,17 @@ class Generation(NamedTuple):
 
 
 class Decoder:
-    """The rows being decoded, on the devices."""
+    """The rows being decoded, on the devices. At first there is one for each input."""
 
-    def __init__(self, programs: Programs, memory: Memory, max_length: int) -> None:
-        self.programs = programs
-        self.memory = memory
+    def __init__(self, encoded: Encoded, max_length: int) -> None:
+        self.programs = programs = encoded.programs
+        self.encoded = encoded
         self.max_length = max_length
         self.position = 0
-        self.caches = _empty_caches(
-            memory.encoded_btd, len(programs.decoder_steps), min(max_length, _FIRST_CACHE_LENGTH)
-        )
+        self.inputs = self._padded(np.arange(len(encoded)))
+        self.memory = encoded.memory(self.inputs)
+        shape = (len(self.inputs), min(max_length, _FIRST_CACHE_LENGTH), programs.config.emb_dim)
+        self.caches = _empty_caches(len(programs.decoder_steps), shape, programs.dtype)
 
     @property
     def rows(self) -> int:
@@ -49,17 +49,27 @@ class Decoder:
         self.position += 1
         return following[: len(tokens)], scores[: len(tokens)]
 
-    def keep(self, rows: np.ndarray, *, same_inputs: bool = False) -> None:
+    def keep(self, rows: np.ndarray) -> None:
         """Makes these the first rows, in the smallest batch that holds them."""
-        padded = np.resize(rows, padded_rows(len(rows), self.programs.shards)).astype(np.int32)
-        self.caches = _take(self.caches, padded)
-        if not same_inputs:
-            self.memory = _take(self.memory, padded)
+        self.caches = _take(self.caches, self._padded(rows))
+        self._read_from(self._padded(self.inputs[rows]))
+
+    def finish(self, rows: np.ndarray) -> None:
+        """Says that these rows' results no longer matter, which may save work."""
+        if self.programs.pooled:
+            self._read_from(np.where(np.isin(np.arange(self.rows), rows), -1, self.inputs))
+
+    def _read_from(self, inputs: np.ndarray) -> None:
+        if not np.array_equal(inputs, self.inputs):
+            self.inputs, self.memory = inputs, self.encoded.memory(inputs)
+
+    def _padded(self, indices: np.ndarray) -> np.ndarray:
+        padding = padded_rows(len(indices), self.programs.shards) - len(indices)
+        return np.pad(indices, (0, padding), constant_values=-1).astype(np.int32)
 
 
-def greedy(programs: Programs, memory: Memory, count: int, max_length: int) -> list[Generation]:
-    """Decodes the first `count` rows."""
-    decoder = Decoder(programs, memory, max_length)
+def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
+    decoder, count = Decoder(encoded, max_length), len(encoded)
     generated = np.full((count, max_length + 1), EOS_ID)
     totals = np.zeros(count)
     examples, tokens, live = np.arange(count), np.full(count, PAD_ID), np.ones(count, bool)
@@ -70,19 +80,20 @@ def greedy(programs: Programs, memory: Memory, count: int, max_length: int) -> l
         live &= tokens != EOS_ID
         if not live.any():
             break
-        if padded_rows(int(live.sum()), programs.shards) < decoder.rows:
+        if padded_rows(int(live.sum()), decoder.programs.shards) < decoder.rows:
             decoder.keep(np.flatnonzero(live))
             examples, tokens, live = examples[live], tokens[live], live[live]
+        else:
+            decoder.finish(np.flatnonzero(~live))
     return [
         Generation(row[: row.index(EOS_ID)], total)
         for row, total in zip(generated.tolist(), totals.tolist(), strict=True)
     ]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _empty_caches(encoded: jax.Array, layers: int, length: int) -> list[jax.Array]:
-    rows, _, features = encoded.shape
-    return [constrain(jnp.zeros((rows, length, features), encoded.dtype), "batch")] * layers
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _empty_caches(layers: int, shape: tuple[int, ...], dtype: str) -> list[jax.Array]:
+    return [constrain(jnp.zeros(shape, dtype), "batch")] * layers
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -90,6 +101,10 @@ def _lengthen(caches: list[jax.Array], length: int) -> list[jax.Array]:
     return [jnp.pad(cache, [(0, 0), (0, length - cache.shape[1]), (0, 0)]) for cache in caches]
 
 
+def _take(caches: list[jax.Array], rows: np.ndarray) -> list[jax.Array]:
+    return [_take_rows(cache, rows) for cache in caches]
+
+
 @jax.jit
-def _take(arrays: Any, rows: jax.Array) -> Any:
-    return jax.tree.map(lambda array: constrain(array[rows], "batch"), arrays)
+def _take_rows(cache: jax.Array, rows: jax.Array) -> jax.Array:
+    return constrain(cache[rows], "batch")

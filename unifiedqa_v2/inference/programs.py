@@ -8,7 +8,7 @@ Dimensions: b examples, t input length, d model size, n tokens in the pool.
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,11 @@ from jax.sharding import Mesh
 
 from unifiedqa_v2.model.dropout import LayerMasks
 from unifiedqa_v2.model.layers import DecoderLayer, Embeddings, EncoderLayer, RMSNorm
+from unifiedqa_v2.model.memory import Memory
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
-from unifiedqa_v2.model.t5 import T5, decoder_context
-
-
-class Memory(NamedTuple):
-    """The encoder's output, one example to a row."""
-
-    encoded_btd: jax.Array
-    visible_b11t: jax.Array
+from unifiedqa_v2.model.t5 import T5, causal_context
 
 
 class Programs:
@@ -38,6 +32,7 @@ class Programs:
         self.mesh = mesh
         self.shards = mesh.shape["data"] * mesh.shape["fsdp"]
         self.on_cpu = mesh.devices.flat[0].platform == "cpu"
+        self.pooled = self.on_cpu and mesh.size == 1
 
         self._embed = _bind(Embeddings.__call__, model.embeddings)
         self._encoder_bias = functools.cache(_bind(_bias, model.encoder_bias, static=(1,)))
@@ -69,14 +64,14 @@ class Programs:
         """The `best` next tokens of each row, and their log-probabilities. Updates `caches`."""
         y, bias, on_device = self._begin_step(tokens_b, position, caches[0].shape[1])
         for index, layer in enumerate(self.decoder_steps):
-            y, caches[index] = layer(y, caches[index], on_device, bias, *memory)
+            y, caches[index] = layer(y, caches[index], on_device, bias, memory)
         return self._best_tokens(y, best)
 
     def likelihoods(self, targets: Targets, memory: Memory) -> jax.Array:
-        """The log-probability of each target token, given those before it."""
-        y, context = self._begin_reading(targets, memory)
+        """The log-probability of each target token. The memory has a row for each chunk."""
+        y, context = self._begin_reading(targets)
         for layer in self._reads:
-            y = layer(y, *context)
+            y = layer(y, *context, memory)
         return self._likelihoods(y, targets.decoder_target_tokens)
 
 
@@ -126,16 +121,13 @@ def _best_tokens(embeddings: Embeddings, y: jax.Array, best: int) -> tuple[jax.A
     return constrain(tokens), constrain(top - top[:, :1] - log_total)
 
 
-def _begin_reading(
-    entrance: tuple[Embeddings, RelativeBias], targets: Targets, memory: Memory
-) -> tuple[jax.Array, Any]:
+def _begin_reading(entrance: tuple[Embeddings, RelativeBias], targets: Targets) -> Any:
     embeddings, bias = entrance
-    segments = memory.visible_b11t[:, 0, 0].astype(jnp.int32)
-    context = decoder_context(bias, targets, memory.encoded_btd, segments)
-    return embeddings(jax.lax.collapse(targets.decoder_input_tokens, 0, 2)), context
+    tokens = jax.lax.collapse(targets.decoder_input_tokens, 0, 2)
+    return embeddings(tokens), causal_context(bias, targets)
 
 
-def _read(layer: DecoderLayer, y: jax.Array, *context: jax.Array) -> jax.Array:
+def _read(layer: DecoderLayer, y: jax.Array, *context: Any) -> jax.Array:
     return layer(y, LayerMasks(), *context)
 
 

@@ -6,32 +6,22 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from unifiedqa_v2.inference.batching import power_of_two, sizes_for
-from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.inference.batching import Encoded, power_of_two, sizes_for
 from unifiedqa_v2.model.packing import CHUNK_LENGTH, Tokens, pack_targets
 
-# For each row of a pack, the candidates that one call reads.
+# For each input, those of its candidates that one shard reads in one call.
 _Pack = list[list[Tokens]]
 _FEWEST_CHUNKS = 2
 
 
-def log_likelihoods(
-    programs: Programs, memory: Memory, candidates: Sequence[Sequence[Tokens]]
-) -> list[np.ndarray]:
-    """For each of the first rows of the memory, the log-probability of each of its candidates."""
-    if not any(candidates):
-        return [np.zeros(0) for _ in candidates]
-    rows = len(memory.encoded_btd) // programs.shards
-    longest = max(len(tokens) for row in candidates for tokens in row)
-    most = max(sizes_for(programs).scored_chunks, _chunks(longest))
-    # One pack a shard, so that no candidate needs another device's rows.
-    shards = [
-        _split(candidates[first : first + rows], most)
-        for first in range(0, rows * programs.shards, rows)
-    ]
-
+def log_likelihoods(encoded: Encoded, candidates: Sequence[Sequence[Tokens]]) -> list[np.ndarray]:
+    """For each input, the log-probability of each of its candidates."""
+    programs = encoded.programs
+    longest = max((len(tokens) for row in candidates for tokens in row), default=0)
+    waiting = _split(candidates, max(sizes_for(programs).scored_chunks, _chunks(longest)))
     calls = []
-    for packs in itertools.zip_longest(*shards, fillvalue=[]):
+    while packs := list(itertools.islice(waiting, programs.shards)):
+        packs += [[]] * (programs.shards - len(packs))
         needed = max(sum(_chunks(sum(map(len, row))) for row in pack) for pack in packs)
         chunks = power_of_two(max(needed, _FEWEST_CHUNKS))
         laid_out = [
@@ -39,15 +29,15 @@ def log_likelihoods(
             for pack in packs
         ]
         targets = jax.tree.map(lambda *fields: np.stack(fields), *laid_out)
-        calls.append((targets, programs.likelihoods(targets, memory)))
+        inputs = np.where(targets.decoder_segment_ids.any(-1), targets.rows, -1)
+        calls.append((targets, programs.likelihoods(targets, encoded.memory(inputs.ravel()))))
 
-    by_shard: list[list[float]] = [[] for _ in shards]
+    totals: list[float] = []
     for targets, by_token in jax.device_get(calls):
-        for shard, totals in enumerate(by_shard):
-            real = targets.decoder_segment_ids[shard] > 0
-            candidate = np.cumsum(targets.decoder_positions[shard][real] == 0) - 1
-            totals += np.bincount(candidate, by_token[shard][real]).tolist()
-    return np.split(np.concatenate(by_shard), np.cumsum([len(row) for row in candidates])[:-1])
+        real = targets.decoder_segment_ids > 0
+        candidate = np.cumsum(targets.decoder_positions[real] == 0) - 1
+        totals += np.bincount(candidate, by_token[real]).tolist()
+    return np.split(np.array(totals), np.cumsum([len(row) for row in candidates])[:-1])
 
 
 def _chunks(tokens: int) -> int:

@@ -14,10 +14,10 @@ from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference import answers
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.inference.batching import ROUND_INPUTS, ROUND_TOKENS, encode_in_groups
+from unifiedqa_v2.inference.batching import ROUND_INPUTS, ROUND_TOKENS, Encoded, encode_in_groups
 from unifiedqa_v2.inference.beams import beam_search
 from unifiedqa_v2.inference.decoding import Generation, greedy
-from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.inference.programs import Programs
 from unifiedqa_v2.inference.scoring import log_likelihoods
 from unifiedqa_v2.inference.windows import windows
 from unifiedqa_v2.model import devices
@@ -108,21 +108,25 @@ class UnifiedQA:
             raise UserError(f"beams and best must be from 1 to {MAX_BEAMS}")
         beams = max(beams, best)
         inputs = itertools.chain.from_iterable(map(self._windows, self._tokenise(questions)))
-        results = self._run(inputs, lambda group, memory: self._answer(group, memory, beams), beams)
+        results = self._run(
+            inputs, lambda group, encoded: self._answer(group, encoded, beams), beams
+        )
         for _, own in itertools.groupby(results, key=lambda result: result[0].number):
             yield answers.best_supported([ranked for _, ranked in own], best)
 
     def generate(self, questions: Iterable[Question]) -> Iterator[Generated]:
         """The raw text for each question as the paper gets it: greedily, with long inputs cut."""
-        for item, [generation] in self._run(self._tokenise(questions), self._decode):
+        for item, [generation] in self._run(
+            self._tokenise(questions), lambda _, x: self._decode(x)
+        ):
             text = self.vocabulary.decode(generation.tokens)
             yield Generated(item.example, text, generation.log_probability, self._is_cut(item))
 
     def score_options(self, questions: Iterable[Question]) -> Iterator[list[float]]:
         """The log-likelihood of each option's text. The encoder runs once for a question."""
 
-        def score(group: Sequence[_Input], memory: Memory) -> list[np.ndarray]:
-            return self._score(memory, [[*map(target_text, x.example.options)] for x in group])
+        def score(group: Sequence[_Input], encoded: Encoded) -> list[np.ndarray]:
+            return self._score(encoded, [[*map(target_text, x.example.options)] for x in group])
 
         return (scores.tolist() for _, scores in self._run(self._tokenise(questions), score))
 
@@ -145,7 +149,7 @@ class UnifiedQA:
     def _run(
         self,
         inputs: Iterable[_Input],
-        work: Callable[[Sequence[_Input], Memory], Sequence[_Result]],
+        work: Callable[[Sequence[_Input], Encoded], Sequence[_Result]],
         beams: int = 1,
     ) -> Iterator[tuple[_Input, _Result]]:
         """Encodes the inputs, and applies `work` to groups of them. Keeps their order."""
@@ -153,27 +157,28 @@ class UnifiedQA:
             tokens = [cut(item.tokens, self.lengths.inputs) for item in items]
             results: dict[int, _Result] = {}
             with jax.set_mesh(self.programs.mesh):
-                for group, memory in encode_in_groups(self.programs, tokens, beams):
-                    results.update(zip(group, work([items[i] for i in group], memory), strict=True))
+                for group, encoded in encode_in_groups(self.programs, tokens, beams):
+                    results.update(
+                        zip(group, work([items[i] for i in group], encoded), strict=True)
+                    )
             yield from ((item, results[index]) for index, item in enumerate(items))
 
-    def _decode(
-        self, group: Sequence[_Input], memory: Memory, beams: int = 1
-    ) -> list[list[Generation]]:
+    def _decode(self, encoded: Encoded, beams: int = 1) -> list[list[Generation]]:
         if beams > 1:
-            return beam_search(self.programs, memory, len(group), self.lengths.targets, beams)
-        return [[best] for best in greedy(self.programs, memory, len(group), self.lengths.targets)]
+            return beam_search(encoded, self.lengths.targets, beams)
+        return [[best] for best in greedy(encoded, self.lengths.targets)]
 
-    def _score(self, memory: Memory, texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        encoded = iter(self.vocabulary.encode([text for row in texts for text in row]))
-        tokens = [[cut(next(encoded), self.lengths.targets) for _ in row] for row in texts]
-        return log_likelihoods(self.programs, memory, tokens)
+    def _score(self, encoded: Encoded, texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        sequences = iter(self.vocabulary.encode([text for row in texts for text in row]))
+        tokens = [[cut(next(sequences), self.lengths.targets) for _ in row] for row in texts]
+        return log_likelihoods(encoded, tokens)
 
-    def _answer(self, group: Sequence[_Input], memory: Memory, beams: int) -> list[list[Answer]]:
-        generations = self._decode(group, memory, beams)
+    def _answer(self, group: Sequence[_Input], encoded: Encoded, beams: int) -> list[list[Answer]]:
+        generations = self._decode(encoded, beams)
         texts = [[self.vocabulary.decode(one.tokens) for one in row] for row in generations]
         scored = self._score(
-            memory, [answers.candidates(x.example, t[0]) for x, t in zip(group, texts, strict=True)]
+            encoded,
+            [answers.candidates(x.example, t[0]) for x, t in zip(group, texts, strict=True)],
         )
         results = []
         for item, row, said, likelihoods in zip(group, generations, texts, scored, strict=True):

@@ -53,7 +53,10 @@ def _blocked(
         scores = jnp.matmul(query, key_hkt, preferred_element_type=jnp.float32) + bias_hqt + apart
         return jax.nn.softmax(scores).astype(value.dtype) @ value
 
-    return jax.lax.map(attend_row, (query, key.swapaxes(2, 3), value, segments_bt))
+    rows = (query, key.swapaxes(2, 3), value, segments_bt)
+    return jax.lax.scan(lambda _, row: (None, attend_row(row)), None, rows, unroll=len(query) <= 2)[
+        1
+    ]
 
 
 def _fused(

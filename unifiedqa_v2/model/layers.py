@@ -14,6 +14,7 @@ from jax.typing import ArrayLike, DTypeLike
 from unifiedqa_v2.model import attention
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.dropout import LayerMasks
+from unifiedqa_v2.model.memory import Memory, PaddedMemory, PooledMemory
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.weights import Weights, mlp_inputs
 
@@ -108,26 +109,18 @@ class DecoderAttention(nnx.Module):
         self.value_hdk = nnx.Param(weights[f"{name}/value/kernel"].reshape(by_head).swapaxes(0, 1))
         self.out = nnx.Param(weights[f"{name}/out/kernel"])
 
-    def __call__(
-        self,
-        x_bqd: jax.Array,
-        memory_btd: jax.Array,
-        bias: ArrayLike,
-        visible: jax.Array,
-        key_mask: ArrayLike = 1.0,
-    ) -> jax.Array:
+    def __call__(self, x_bqd: jax.Array, memory: Memory, key_mask: ArrayLike = 1.0) -> jax.Array:
         key_hkd, value_hdk = self.key_hkd[...], self.value_hdk[...]
         heads, head_dim, _ = key_hkd.shape
         query = _to_heads(x_bqd, self.query[...], heads)
-        if x_bqd.shape[1] < head_dim:
-            folded = _per_head(query, key_hkd)
-            scores = jnp.einsum("bhqd,btd->bhqt", folded, memory_btd)
-            weights = attention.attention_weights(scores, bias, visible)
-            weights *= jnp.swapaxes(key_mask, 2, 3) if jnp.ndim(key_mask) else key_mask
-            mixed = _per_head(jnp.einsum("bhqt,btd->bhqd", weights, memory_btd), value_hdk)
+        if isinstance(memory, PooledMemory):
+            mixed = _per_head(memory.read(_per_head(query, key_hkd)), value_hdk)
+        elif x_bqd.shape[1] < head_dim:
+            mixed = _per_head(memory.read(_per_head(query, key_hkd), key_mask), value_hdk)
         else:
-            key = constrain(jnp.einsum("btd,hkd->bhtk", memory_btd, key_hkd), "batch", "heads")
-            value = constrain(jnp.einsum("btd,hdk->bhtk", memory_btd, value_hdk), "batch", "heads")
+            vectors, visible, bias = memory
+            key = constrain(jnp.einsum("btd,hkd->bhtk", vectors, key_hkd), "batch", "heads")
+            value = constrain(jnp.einsum("btd,hdk->bhtk", vectors, value_hdk), "batch", "heads")
             mixed = attention.attend(query, key, value * key_mask, bias, visible)
         return _from_heads(mixed, self.out[...])
 
@@ -162,13 +155,12 @@ class DecoderLayer(nnx.Module):
         masks: LayerMasks,
         bias: jax.Array,
         visible: jax.Array,
-        memory_btd: jax.Array,
-        memory_visible: jax.Array,
+        memory: Memory,
     ) -> jax.Array:
         """Reads whole targets. Here b counts chunks; self-attention joins those of a pack."""
         packs = self.attention_norm(y_bqd).reshape(len(visible), -1, y_bqd.shape[-1])
-        attended = self.attention(packs, packs, bias, visible, masks.keys).reshape(y_bqd.shape)
-        return self._finish(y_bqd + attended * masks.attention, masks, memory_btd, memory_visible)
+        attended = self.attention(packs, PaddedMemory(packs, visible, bias), masks.keys)
+        return self._finish(y_bqd + attended.reshape(y_bqd.shape) * masks.attention, masks, memory)
 
     def step(
         self,
@@ -176,21 +168,17 @@ class DecoderLayer(nnx.Module):
         cache_btd: jax.Array,
         position: jax.Array,
         bias: jax.Array,
-        memory_btd: jax.Array,
-        memory_visible: jax.Array,
+        memory: Memory,
     ) -> tuple[jax.Array, jax.Array]:
         """Reads one token. The cache holds self-attention's inputs at the positions before."""
         normed = self.attention_norm(y_b1d)
         cache_btd = jax.lax.dynamic_update_slice_in_dim(cache_btd, normed, position, 1)
         visible = jnp.arange(cache_btd.shape[1]) <= position
-        y_b1d += self.attention(normed, cache_btd, bias, visible)
-        y_b1d = self._finish(y_b1d, LayerMasks(), memory_btd, memory_visible)
-        return y_b1d, constrain(cache_btd, "batch")
+        y_b1d += self.attention(normed, PaddedMemory(cache_btd, visible, bias))
+        return self._finish(y_b1d, LayerMasks(), memory), constrain(cache_btd, "batch")
 
-    def _finish(
-        self, y_bqd: jax.Array, masks: LayerMasks, memory_btd: jax.Array, visible: jax.Array
-    ) -> jax.Array:
-        attended = self.cross(self.cross_norm(y_bqd), memory_btd, 0.0, visible, masks.memory_keys)
+    def _finish(self, y_bqd: jax.Array, masks: LayerMasks, memory: Memory) -> jax.Array:
+        attended = self.cross(self.cross_norm(y_bqd), memory, masks.memory_keys)
         y_bqd += attended * masks.cross_attention
         return constrain(y_bqd + self.mlp(self.mlp_norm(y_bqd), masks.hidden) * masks.mlp, "batch")
 

@@ -1,7 +1,7 @@
 """T5 over packed batches, as `packing.py` lays them out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,35 +11,26 @@ from jax.typing import ArrayLike
 from unifiedqa_v2.model.config import Execution, T5Config
 from unifiedqa_v2.model.dropout import Dropout, LayerMasks, decoder_masks, encoder_masks
 from unifiedqa_v2.model.layers import DecoderLayer, Embeddings, EncoderLayer, RMSNorm
+from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.weights import Weights, storage_dtype
 
 
-class DecoderContext(NamedTuple):
-    """What every decoder layer reads, besides the layer before."""
-
-    bias: jax.Array
-    visible: jax.Array
-    memory: jax.Array
-    memory_visible: jax.Array
-
-
-def decoder_context(
-    bias: RelativeBias, targets: Targets, encoded: jax.Array, segments: jax.Array
-) -> DecoderContext:
-    """`encoded` and `segments` list the rows of all packs along their first axis."""
+def causal_context(bias: RelativeBias, targets: Targets) -> tuple[jax.Array, jax.Array]:
+    """The bias and the mask by which each token of a pack sees those before it in its target."""
     positions = targets.decoder_positions.reshape(len(targets.rows), 1, -1, 1)
     slots = jnp.arange(positions.shape[2])
     behind = slots[:, None] - slots
+    return bias(len(slots)), (behind >= 0) & (behind <= positions)
+
+
+def _memory(targets: Targets, encoded: jax.Array, segments: jax.Array) -> PaddedMemory:
+    """Each chunk's row of the encoder's output, of which a token sees its own example."""
     target_segments = jax.lax.collapse(targets.decoder_segment_ids, 0, 2)
-    return DecoderContext(
-        bias=bias(len(slots)),
-        visible=(behind >= 0) & (behind <= positions),
-        memory=constrain(targets.by_chunk(encoded), "batch"),
-        memory_visible=(target_segments[..., None] == targets.by_chunk(segments)[:, None])[:, None],
-    )
+    visible = target_segments[..., None] == targets.by_chunk(segments)[:, None]
+    return PaddedMemory(constrain(targets.by_chunk(encoded), "batch"), visible[:, None])
 
 
 class T5(nnx.Module):
@@ -78,13 +69,13 @@ class T5(nnx.Module):
         encoded = self.encoder_norm(x) * masks.last
 
         masks = decoder_masks(dropout, self.config, self.execution.dtype, length, targets)
-        context = decoder_context(self.decoder_bias, targets, encoded, segments)
+        context = *causal_context(self.decoder_bias, targets), _memory(targets, encoded, segments)
         y = self.embeddings(jax.lax.collapse(targets.decoder_input_tokens, 0, 2)) * masks.first
         y = self._run(self.decoder_layers, y, masks.layers, *context)
         return self.embeddings.logits(y, masks.last).reshape(*targets[0].shape, -1)
 
     def _run(
-        self, layers: nnx.List, x: jax.Array, masks: Sequence[LayerMasks], *context: jax.Array
+        self, layers: nnx.List, x: jax.Array, masks: Sequence[LayerMasks], *context: Any
     ) -> jax.Array:
         def apply(
             x: jax.Array, layer_and_masks: tuple[EncoderLayer | DecoderLayer, LayerMasks]

@@ -13,10 +13,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from unifiedqa_v2.inference import batching
-from unifiedqa_v2.inference.programs import Memory, Programs
+from unifiedqa_v2.inference.programs import Programs
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.devices import Machine
 from unifiedqa_v2.model.layout import Layout, Overrides, inference_layout, training_layout
+from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs
 from unifiedqa_v2.model.sharding import make_mesh, sharding
 from unifiedqa_v2.model.t5 import T5
@@ -68,7 +69,9 @@ def plan_training(
     return Plan(layout, _peak_bytes(compiled))
 
 
-def plan_inference(config: T5Config, machine: Machine, overrides: Overrides, lengths: Lengths) -> Plan:
+def plan_inference(
+    config: T5Config, machine: Machine, overrides: Overrides, lengths: Lengths
+) -> Plan:
     """For the fullest batch, with the longest inputs and answers."""
     layout = inference_layout(config, machine, overrides)
     mesh, dtype = _mesh(layout), layout.execution.dtype
@@ -76,7 +79,7 @@ def plan_inference(config: T5Config, machine: Machine, overrides: Overrides, len
     # All layers run one program in turn, so one layer shows how much room that program needs.
     shallow = dataclasses.replace(config, num_encoder_layers=1, num_decoder_layers=1)
 
-    def encode_and_step(weights: Any, pool: Any, inputs: Inputs, caches: Any, memory: Memory) -> Any:
+    def encode_and_step(weights: Any, pool: Any, inputs: Inputs, caches: Any, memory: Any) -> Any:
         programs = Programs(T5(shallow, weights, layout.execution), mesh)
         tokens = jnp.zeros(len(caches[0]), jnp.int32)
         return programs.encode_into(pool, 0, inputs), programs.step(tokens, 0, caches, memory, 1)
@@ -90,7 +93,7 @@ def plan_inference(config: T5Config, machine: Machine, overrides: Overrides, len
         _abstract(mesh, (batching.LARGEST_POOL, features), dtype),
         Inputs(tokens, tokens),
         [cache],
-        Memory(
+        PaddedMemory(
             _abstract(mesh, (rows, lengths.inputs, features), dtype, "batch"),
             _abstract(mesh, (rows, 1, 1, lengths.inputs), "bool", "batch"),
         ),
@@ -98,9 +101,9 @@ def plan_inference(config: T5Config, machine: Machine, overrides: Overrides, len
     with jax.set_mesh(mesh):
         lowered = jax.jit(encode_and_step, donate_argnums=1).lower(*arguments)
         peak = _peak_bytes(lowered.compile(_COMPILER_OPTIONS))
-    # Dropping finished rows copies the caches, at half their size.
+    # Dropping finished rows copies the caches.
     others = _shard_bytes(abstract_weights(config, mesh, dtype)) - _shard_bytes(arguments[0])
-    return Plan(layout, peak + others + 3 * config.num_decoder_layers * _shard_bytes(cache) // 2)
+    return Plan(layout, peak + others + 2 * config.num_decoder_layers * _shard_bytes(cache))
 
 
 def step_operations(config: T5Config, *, rows: int, length: int) -> float:
@@ -111,8 +114,12 @@ def step_operations(config: T5Config, *, rows: int, length: int) -> float:
         return sum(math.prod(spec.shape) for name, spec in specs if name.startswith(prefix))
 
     attention = 2 * length * config.num_heads
-    per_input = parameters("encoder/layers") + config.num_encoder_layers * attention * config.head_dim
-    per_target = parameters("decoder/layers") + config.num_decoder_layers * attention * config.emb_dim
+    per_input = (
+        parameters("encoder/layers") + config.num_encoder_layers * attention * config.head_dim
+    )
+    per_target = (
+        parameters("decoder/layers") + config.num_decoder_layers * attention * config.emb_dim
+    )
     per_target += config.vocab_size * config.emb_dim
     return 6 * rows * (length * per_input + _TARGET_TOKENS_IN_A_ROW * per_target)
 

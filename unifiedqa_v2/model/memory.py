@@ -1,0 +1,70 @@
+"""What the decoder attends to, in two layouts.
+
+Each takes queries that were already carried through the key weights, and gives weighted sums of
+its vectors. Dimensions: b batch, h heads, q queries, t keys, d model size, n tokens in the pool.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from unifiedqa_v2.model.attention import attention_weights
+
+_LENGTHS_READ = 4
+
+
+class PaddedMemory(NamedTuple):
+    """A row of vectors for each row of queries."""
+
+    vectors_btd: jax.Array
+    visible: jax.Array
+    bias: ArrayLike = 0.0
+
+    def read(self, queries_bhqd: jax.Array, key_mask_bht1: ArrayLike = 1.0) -> jax.Array:
+        scores = jnp.einsum("bhqd,btd->bhqt", queries_bhqd, self.vectors_btd)
+        weights = attention_weights(scores, self.bias, self.visible)
+        weights *= jnp.swapaxes(key_mask_bht1, 2, 3) if jnp.ndim(key_mask_bht1) else key_mask_bht1
+        return jnp.einsum("bhqt,btd->bhqd", weights, self.vectors_btd)
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["pool_nd", "starts_b", "lengths_b"],
+    meta_fields=["longest"],
+)
+@dataclasses.dataclass(frozen=True)
+class PooledMemory:
+    """For one CPU, which spends its time here on fetching the vectors.
+
+    Each row's are fetched once, from where the encoder left them, and nearly without padding.
+    A row of length 0 costs nothing. The pool must go on for `longest` past every start.
+    """
+
+    pool_nd: jax.Array
+    starts_b: jax.Array
+    lengths_b: jax.Array
+    longest: int
+
+    def read(self, queries_bhqd: jax.Array) -> jax.Array:
+        stride = -(-self.longest // _LENGTHS_READ)
+
+        def read_row(
+            size: int, queries: jax.Array, start: jax.Array, length: jax.Array
+        ) -> jax.Array:
+            if not size:
+                return queries
+            vectors = jax.lax.dynamic_slice_in_dim(self.pool_nd, start, size)
+            weights = attention_weights((vectors @ queries.T).T, 0.0, jnp.arange(size) < length)
+            return weights @ vectors
+
+        readers = [functools.partial(read_row, n * stride) for n in range(_LENGTHS_READ + 1)]
+        rows = (jax.lax.collapse(queries_bhqd, 1, 3), self.starts_b, self.lengths_b)
+        sums = jax.lax.map(lambda row: jax.lax.switch(-(-row[2] // stride), readers, *row), rows)
+        return sums.reshape(queries_bhqd.shape)
+
+
+Memory = PaddedMemory | PooledMemory
