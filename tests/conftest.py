@@ -1,5 +1,6 @@
 import os
 import pathlib
+import signal
 
 import hypothesis
 import pytest
@@ -11,6 +12,8 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
 # PyTorch's idle threads spin, which starves tests that run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -48,7 +51,7 @@ NUM_ENCODER_LAYERS = 1
 NUM_DECODER_LAYERS = 1
 VOCABULARY_PATH = {str(folder / "spiece.model")!r}
 TASK_FEATURE_LENGTHS = {{"inputs": 64, "targets": 12}}
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.01
 BATCH_SIZE = 8
 """)
     return folder / "toy.gin"
@@ -59,5 +62,6 @@ def toy_run(toy_gin, tmp_path_factory):
     """A run folder with a toy model that has learnt `support.questions`."""
     folder = tmp_path_factory.mktemp("toy_run")
     file = support.write_questions(folder / "train.jsonl", 2000)
-    support.uqa("train", file, "--gin_file", toy_gin, "--out", folder / "run", "--steps", 200)
+    settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
+    support.uqa("train", file, *settings, "--out", folder / "run")
     return folder / "run"

@@ -76,7 +76,8 @@ def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_p
 def test_answer_prints_one_answer_or_a_line_of_json_for_each(toy_run, tmp_path):
     one = support.uqa("answer", "--model", toy_run, "-q", "first word?", "-c", "Blue milk one")
     assert (one.stdout, one.stderr) == ("Blue\n", "")
-    file, output = support.write_questions(tmp_path / "q.jsonl", 2), tmp_path / "answers.jsonl"
+    file, output = tmp_path / "q.csv", tmp_path / "answers.jsonl"
+    file.write_text("question,A,B,context\nfirst word?,cat,one,cat one\nfirst word?,,,red town\n")
     support.uqa("answer", "--model", toy_run, file, "--output", output)
     choice, span = support.read_lines(output)
     assert list(choice) == ["id", "answer", "generated", "score", "choice", "probabilities"]

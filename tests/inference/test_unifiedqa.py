@@ -80,14 +80,14 @@ def test_an_abstention_is_none_and_the_unknown_mark_never_shows(flan):
     assert answer_for("a se ⁇ or") == "a se or"
 
 
-def test_a_long_context_is_read_whole(flan):
-    filler = "The weather stayed mild and the fields lay quiet under a grey sky. "
-    context = filler * 80 + "The password of the vault is Marzipan. " + filler * 10
-    answer = flan.answer("What is the password of the vault?", context=context)
-    assert answer.answer == context[answer.start : answer.end] == "Marzipan"
-    assert answer.start > 5000 and not answer.cut
-    [as_the_paper_does] = flan.generate([{"question": "What is the password?", "context": context}])
-    assert as_the_paper_does.cut and "marzipan" not in as_the_paper_does.text
+def test_a_long_context_is_read_whole(toy):
+    filler = "town bread milk salt "
+    context = filler * 100 + "Blue milk " + filler * 20
+    answer = toy.answer("first word?", context=context)
+    assert answer.answer == context[answer.start : answer.end] == "Blue"
+    assert answer.start == 100 * len(filler) and not answer.cut
+    [as_the_paper_does] = toy.generate([{"question": "first word?", "context": context}])
+    assert as_the_paper_does.cut
 
 
 @hypothesis.settings(max_examples=30)

@@ -1,5 +1,7 @@
 """Our T5 against transformers', on real weights in float32."""
 
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -57,7 +59,8 @@ def run_alone(theirs, inputs, target):
 
 
 def test_packed_logits_loss_and_gradients_equal_theirs_one_by_one(pair):
-    stored, theirs = pair
+    # In float64, so that the whole of the tolerance is for our own rounding.
+    stored, theirs = pair[0], copy.deepcopy(pair[1]).double()
     examples = tokens_of(stored)
     rows = [examples[:2], examples[2:]]
     batch = make_batch(rows, fit_shape([rows], length=256, microbatches=1, shards=1))

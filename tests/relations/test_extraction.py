@@ -71,6 +71,13 @@ def test_csv_holds_what_json_lines_do():
     assert row == {key: str(value) for key, value in json.loads(lines.getvalue()).items()}
 
 
+def test_csv_cells_stay_text_in_a_spreadsheet():
+    table = io.StringIO()
+    facts = extract(Scripted(), [Entity("=1+1", "@Zoë", TEXT)], {"r": ["XXX|oboe|1"]})
+    files.write_facts(facts, table, as_csv=True)
+    assert table.getvalue().splitlines()[1].startswith("'=1+1,'@Zoë,r,oboe,")
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -16,7 +16,7 @@ def train_command(toy_gin, toy_file):
 
     def command(out, *more, steps=STEPS, file=toy_file, evaluate=False):
         flags = ["--steps", steps, "--log-every", 1, "--eval-every", 6 if evaluate else 0]
-        # The recipe's rate. The toy's own is 20 times that, at which rounding errors soon grow.
+        # The recipe's rate. The toy's own is 10 times that, at which rounding errors soon grow.
         flags.append("--gin.LEARNING_RATE=0.001")
         return ["train", file, "--gin_file", toy_gin, "--out", out, *flags, *more]
 

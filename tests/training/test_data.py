@@ -81,7 +81,7 @@ def test_a_tenth_of_a_file_is_held_out_by_passage(tmp_path):
     assert len(loaded.caches["q.json"]) == 360
 
 
-@pytest.mark.parametrize(("count", "rows", "passes"), [(10, 1, (20, 60)), (5000, 8, (3, 3.1))])
+@pytest.mark.parametrize(("count", "rows", "passes"), [(4, 1, (20, 21)), (5000, 8, (3, 3.1))])
 def test_the_batch_and_the_steps_suit_the_data(count, rows, passes, toy_gin, tmp_path):
     file = support.write_questions(tmp_path / "q.jsonl", count)
     macros = {"MODEL_DIR": str(tmp_path / "run"), "MIXTURE_OR_TASK_NAME": str(file)}

@@ -107,12 +107,12 @@ def latex(tables: Iterable[Table], notes: Iterable[str]) -> str:
     return "\n".join([*lines, ""])
 
 
-def comma_separated(rows: Iterable[Sequence[str | float]]) -> str:
+def inert(cell: str | float) -> str | float:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    return re.sub(r"^(?=\s*[-+=@])", "'", printable(cell)) if isinstance(cell, str) else cell
 
-    def inert(cell: str | float) -> str | float:
-        return re.sub(r"^(?=\s*[-+=@])", "'", printable(cell)) if isinstance(cell, str) else cell
 
+def comma_separated(rows: Iterable[Sequence[str | float]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return text.getvalue()

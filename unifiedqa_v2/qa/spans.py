@@ -10,6 +10,7 @@ import itertools
 import re
 from collections.abc import Callable
 
+from unifiedqa_v2.qa.encoding import normalise
 from unifiedqa_v2.qa.matching import UNKNOWN_MARK
 
 # A character with its combining accents, which a tokeniser composes into one.
@@ -23,7 +24,7 @@ class SpanFinder:
 
         @functools.lru_cache(maxsize=1 << 16)
         def fold(character: str) -> str:
-            return _squeeze(round_trip(character))
+            return _squeeze(round_trip(normalise(character)))
 
         self._fold = fold
 

@@ -24,6 +24,7 @@ Fetch = Callable[[str], Path | None]
 
 CONFIG_FILE = "config.json"
 _SHARD_BYTES = 2 * 10**9
+_SENTINELS = 100
 _EMBEDDING = "token_embedder/embedding"
 _CONFIG_KEYS = {
     "emb_dim": "d_model",
@@ -186,6 +187,7 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
         CONFIG_FILE: config_to_json(model.config),
         "tokenizer_config.json": {
             "tokenizer_class": "T5Tokenizer",
+            "extra_ids": min(_SENTINELS, model.config.vocab_size - len(model.vocabulary.processor)),
             "model_max_length": model.lengths.inputs,
         },
     }

@@ -14,6 +14,7 @@ from unifiedqa_v2.datasets.user_files.source import PlacedRow, error_at, read_li
 from unifiedqa_v2.datasets.user_files.tables import records
 from unifiedqa_v2.datasets.user_files.values import as_list, as_text, shown
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.evaluation.tables import inert
 from unifiedqa_v2.progress import progress
 from unifiedqa_v2.qa.example import PLACEHOLDER
 
@@ -90,7 +91,7 @@ def write_facts(facts: Iterable[Fact], file: TextIO, as_csv: bool) -> None:
     if as_csv:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(field.name for field in dataclasses.fields(Fact))
-        table.writerows(vars(fact).values() for fact in facts)
+        table.writerows(map(inert, vars(fact).values()) for fact in facts)
     else:
         for fact in facts:
             print(json.dumps(vars(fact), ensure_ascii=False), file=file)
