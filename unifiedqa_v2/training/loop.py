@@ -84,10 +84,11 @@ class _Trainer:
         job, schedule = self.job, self.schedule
         steps = range(self.progress.step + 1, job.steps + 1)
         pending: list[tuple[Fed, Metrics]] = []
-        self.clock.restart()
         for step, fed in zip(steps, job.batches(self.progress.position), strict=False):
             self.state, metrics = job.step(self.state, fed.batch, stop=bool(caught))
             pending.append((fed, metrics))
+            if step == steps[0]:
+                self.clock.restart()  # That call compiled the step, and has only now begun it.
 
             last = step == job.steps
             evaluate = last or bool(schedule.eval_period and step % schedule.eval_period == 0)
@@ -153,7 +154,7 @@ def _before_and_after(before: Mapping[str, float], after: Mapping[str, float]) -
 
 @dataclasses.dataclass
 class _Clock:
-    """Tokens a second, without the time that goes on evaluation and checkpoints."""
+    """Tokens a second, without the time that goes on compiling, evaluating and saving."""
 
     tokens: int = 0
     started: float = 0.0
