@@ -25,7 +25,7 @@ quickstart: install
 		-c "The wind tore Ana's kite, and her uncle Bruno mended it with tape."
 
 test: .venv/torch-installed
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

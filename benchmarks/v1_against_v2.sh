@@ -26,6 +26,6 @@ train v1 "${absent[@]:0:2}"
 train v2 "${absent[@]}" "${untrainable[@]}" --eval-every 0
 for version in v1 v2; do
   uqa evaluate --model "$out/$version" --out "$out/$version-scores" "${unscorable[@]}" \
-    unifiedqa_in_domain unifiedqa_out_of_domain
+    --limit 200 unifiedqa_in_domain unifiedqa_out_of_domain
 done
 uqa compare "$out/v1-scores" "$out/v2-scores" --names v1 v2 --out "$out/comparison"

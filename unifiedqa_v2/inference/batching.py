@@ -77,7 +77,8 @@ class Encoded:
         """A row for each of these inputs. An index of -1 is a row of padding."""
         starts, lengths = self.starts[inputs], self.lengths[inputs] * (inputs >= 0)
         if self.programs.pooled:
-            return PooledMemory(self.pool, *jax.device_put((starts, lengths)), self.longest)
+            put = jax.device_put  # Once, not in the call of each layer.
+            return PooledMemory(self.pool, put(starts), put(lengths), self.longest)
         return _unpack(self.pool, starts, lengths, self.longest)
 
 

@@ -28,7 +28,9 @@ from unifiedqa_v2.training.step import Hyperparameters, TrainStep
 # As in the UnifiedQA mixtures, with their padding.
 _TARGET_TOKENS_IN_A_ROW = 24
 # An accelerator's compiler orders its work to save memory. The CPU's does so only when asked.
-_COMPILER_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+}
 
 
 @dataclasses.dataclass(frozen=True)

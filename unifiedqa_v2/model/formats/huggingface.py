@@ -83,6 +83,10 @@ class _SafetensorsFile:
 
 
 _WeightFile = _SafetensorsFile | TorchFile
+_OPENERS: dict[str, type[_WeightFile]] = {
+    "model.safetensors": _SafetensorsFile,
+    "pytorch_model.bin": TorchFile,
+}
 
 
 def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
@@ -133,8 +137,7 @@ def _config(source: str, settings: dict[str, Any]) -> T5Config:
 
 
 def _weight_files(source: str, fetch: Fetch) -> list[_WeightFile]:
-    opener: type[_WeightFile]
-    for name, opener in [("model.safetensors", _SafetensorsFile), ("pytorch_model.bin", TorchFile)]:
+    for name, opener in _OPENERS.items():
         if path := fetch(name):
             return [opener(path)]
         if index := fetch(f"{name}.index.json"):
