@@ -37,7 +37,7 @@ class Benchmarks:
         model, file = f"google-t5/t5-{size}", self.workload / "train.tsv"
         pairs = read_pairs(file)
         tokens = sum(len(part) for pair in pairs for part in pair)
-        per_token = 3 * alone("ours:forward_operations", model, pairs) / tokens
+        per_token = 3 * alone("ours:operations", model, pairs) / tokens
         rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=self.steps)}
         rates["transformers"] = alone(
             "peers.with_transformers:train",
@@ -63,7 +63,7 @@ class Benchmarks:
         }
         vocabulary = hub.standard_vocabulary()
         answered = [(i, t) for (i, _), t in zip(pairs, vocabulary.encode(texts), strict=True)]
-        per_question = alone("ours:forward_operations", model, answered) / len(pairs)
+        per_question = alone("ours:operations", model, answered) / len(pairs)
         rates = {"ours": len(pairs) / seconds} | {n: len(pairs) / s for n, (s, _) in peers.items()}
         self._report(f"Answer with {model}", "questions/s", rates, per_question)
         for name, (_, generated) in peers.items():

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.ours import forward_operations
+from benchmarks.ours import operations
 from benchmarks.workload import INPUT_LENGTH, TARGET_LENGTH, Pair, timed
 from unifiedqa_v2.inference.batching import ROUND_TOKENS, encode_in_groups
 from unifiedqa_v2.inference.decoding import greedy
@@ -100,7 +100,7 @@ def train(size: str, kernel: str, pairs: list[Pair], *, tokens: int, steps: int)
 
     take(2)
     seconds, taken = timed(lambda: take(steps))
-    per_token = 3 * forward_operations(model, pairs) / len(cache.tokens)
+    per_token = 3 * operations(model, pairs) / len(cache.tokens)
     return _describe(f"{taken / seconds:,.0f} tokens/s", per_token * taken / seconds)
 
 
@@ -138,9 +138,7 @@ def answer(size: str, kernel: str, pairs: list[Pair]) -> str:
     with jax.set_mesh(mesh):
         run()
         seconds, _ = timed(run)
-    return _describe(
-        f"{len(pairs) / seconds:,.0f} questions/s", forward_operations(model, pairs) / seconds
-    )
+    return _describe(f"{len(pairs) / seconds:,.0f} questions/s", operations(model, pairs) / seconds)
 
 
 def _describe(rate: str, operations_per_second: float) -> str:

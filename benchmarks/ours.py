@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import os
 import statistics
 import tempfile
@@ -17,7 +16,7 @@ from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.loading import open_model
-from unifiedqa_v2.model.weights import weight_specs
+from unifiedqa_v2.model.weights import forward_operations
 from unifiedqa_v2.training.config import read_config
 from unifiedqa_v2.training.data import load_data
 from unifiedqa_v2.training.t5_job import T5Job
@@ -30,23 +29,10 @@ def matrix_rate(dtype: str = "float32", size: int = 2048) -> float:
     return 2 * size**3 / seconds
 
 
-def forward_operations(config: T5Config | str, pairs: list[Pair]) -> float:
-    """What the real tokens need in products, with no padding and with folded cross-attention."""
-    config = open_model(config).config if isinstance(config, str) else config
-
-    def parameters(prefix: str) -> int:
-        specs = weight_specs(config).items()
-        return sum(math.prod(spec.shape) for name, spec in specs if name.startswith(prefix))
-
-    encoder = parameters("encoder/layers")
-    decoder = parameters("decoder/layers") + config.vocab_size * config.emb_dim
-    attention = 2 * config.num_encoder_layers * config.num_heads * config.head_dim
-    cross = 2 * config.num_decoder_layers * config.num_heads * config.emb_dim
-    return 2 * sum(
-        len(inputs) * (encoder + attention * len(inputs))
-        + len(target) * (decoder + cross * len(inputs))
-        for inputs, target in pairs
-    )
+def operations(model: T5Config | str, pairs: list[Pair]) -> float:
+    """What a forward pass over the real tokens needs."""
+    config = open_model(model).config if isinstance(model, str) else model
+    return forward_operations(config, *zip(*(map(len, pair) for pair in pairs), strict=True))
 
 
 def _job(model: str, file: Path, rows: int) -> T5Job:

@@ -1,4 +1,4 @@
-"""The table of `uqa plan` in docs/scaling.md: python -m benchmarks.plans"""
+"""The table of `uqa plan` in docs/scaling.md: python -m benchmarks.plans [MACHINE]..."""
 
 import json
 import subprocess
@@ -33,7 +33,8 @@ def cell(size: str, machine: tuple) -> str:
 
 if __name__ == "__main__":
     print("| Machine | " + " | ".join(_SIZES) + " |\n|---" + "|---" * len(_SIZES) + "|")
-    for name, machine in _MACHINES.items():
+    for name in sys.argv[1:] or _MACHINES:
+        machine = _MACHINES[name]
         print(
             f"| {name} | " + " | ".join(cell(size, machine) for size in _SIZES) + " |", flush=True
         )

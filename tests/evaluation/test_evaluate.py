@@ -221,7 +221,7 @@ def test_a_run_that_has_trained_on_is_another_model(evaluate, interrupt, asked, 
     assert len(asked) == 12
 
     before = contents()
-    with pytest.raises(UserError, match=rf"other weights \(later at step {step + 1}\)"):
+    with pytest.raises(UserError, match=rf"other weights \(later at step {step + 1:,}\)"):
         evaluate("own.jsonl", model=f"later/checkpoints/{step}")
     assert contents() == before
     evaluate("own.jsonl", "--overwrite", model=f"later/checkpoints/{step}")

@@ -101,7 +101,8 @@ def test_a_damaged_checkpoint_is_named_passed_over_and_kept(damage, run, train_c
     newest = run / "checkpoints/12"
     largest = max((p for p in newest.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
     content = bytearray(largest.read_bytes())
-    content[len(content) // 2] ^= 1
+    # In several places, as the file also holds arrays that answering does not read.
+    content[1000::5000] = bytes(byte ^ 1 for byte in content[1000::5000])
     if damage == "no progress":
         (newest / "progress/metadata").write_text("")
     else:

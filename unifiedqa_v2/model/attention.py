@@ -16,6 +16,8 @@ from unifiedqa_v2.model.sharding import partition
 # Finite, so that a padding query that may see no key gives numbers, which nothing reads.
 _MASKED = -1e10
 _SEGMENT_BASE = 8
+# Far below any score, yet small enough that a kernel's running maximum keeps its precision.
+_ACROSS_SEGMENTS = -(2.0**14)
 
 
 def attention_weights(scores_bhqt: jax.Array, bias: ArrayLike, visible: jax.Array) -> jax.Array:
@@ -66,7 +68,7 @@ def _fused(
 
     It would fold a mask into a bias of the batch's size. So segments are kept apart by extra
     features instead: the digits of a segment's number, one-hot in the key and the complement in
-    the query, add exactly zero to a score inside a segment, and `_MASKED` or less across two.
+    the query, add exactly zero to a score inside a segment, and a large penalty across two.
     """
     length, head_dim = key.shape[2:]
     numbers = jnp.cumsum(segments_bt != jnp.roll(segments_bt, 1, 1), 1)
@@ -77,7 +79,11 @@ def _fused(
     code = digits.reshape(len(numbers), 1, length, -1).repeat(key.shape[1], axis=1)
     query, key, value = (
         jnp.concatenate([features, extra], -1).swapaxes(1, 2)
-        for features, extra in [(query, _MASKED * (1 - code)), (key, code), (value, 0 * code)]
+        for features, extra in [
+            (query, _ACROSS_SEGMENTS * (1 - code)),
+            (key, code),
+            (value, 0 * code),
+        ]
     )
     mixed = jax.nn.dot_product_attention(
         query,

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.sharding import sharding
@@ -79,8 +79,21 @@ def weight_specs(config: T5Config) -> dict[str, Spec]:
     return specs
 
 
-def count_parameters(config: T5Config) -> int:
-    return sum(math.prod(spec.shape) for spec in weight_specs(config).values())
+def count_parameters(config: T5Config, prefix: str = "") -> int:
+    specs = weight_specs(config).items()
+    return sum(math.prod(spec.shape) for name, spec in specs if name.startswith(prefix))
+
+
+def forward_operations(config: T5Config, inputs: ArrayLike, targets: ArrayLike) -> float:
+    """Floating-point operations in the products for examples of these lengths, with no padding."""
+    inputs, targets = np.asarray(inputs, float), np.asarray(targets, float)
+    attention = 2 * config.num_heads * inputs
+    encoder = count_parameters(config, "encoder/layers")
+    encoder_attention = config.num_encoder_layers * attention * config.head_dim
+    decoder = count_parameters(config, "decoder/layers") + config.vocab_size * config.emb_dim
+    cross_attention = config.num_decoder_layers * attention * config.emb_dim
+    products = inputs * (encoder + encoder_attention) + targets * (decoder + cross_attention)
+    return 2 * float(products.sum())
 
 
 def storage_dtype(name: str, dtype: DTypeLike) -> np.dtype:

@@ -21,7 +21,7 @@ from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs
 from unifiedqa_v2.model.sharding import make_mesh, sharding
 from unifiedqa_v2.model.t5 import T5
-from unifiedqa_v2.model.weights import abstract_weights, weight_specs
+from unifiedqa_v2.model.weights import abstract_weights, forward_operations
 from unifiedqa_v2.training.batches import fit_shape, make_batch
 from unifiedqa_v2.training.step import Hyperparameters, TrainStep
 
@@ -87,12 +87,17 @@ def plan_inference(
         return programs.encode_into(pool, 0, inputs), programs.step(tokens, 0, caches, memory, 1)
 
     shards, features = layout.mesh.batch_shards, config.emb_dim
-    encoded, rows = max(1, sizes.encoder_tokens // lengths.inputs), sizes.decoder_rows * shards
-    tokens = _abstract(mesh, (encoded * shards, lengths.inputs), "int32", "batch")
+    rows = sizes.decoder_rows * shards
+    encoded = min(
+        shards * max(1, sizes.encoder_tokens // lengths.inputs),
+        batching.padded_rows(batching.ROUND_TOKENS // lengths.inputs, shards),
+    )
+    pool = max(batching.LARGEST_POOL, 2 * encoded * lengths.inputs)
+    tokens = _abstract(mesh, (encoded, lengths.inputs), "int32", "batch")
     cache = _abstract(mesh, (rows, lengths.targets, features), dtype, "batch")
     arguments = (
         abstract_weights(shallow, mesh, dtype),
-        _abstract(mesh, (batching.LARGEST_POOL, features), dtype),
+        _abstract(mesh, (pool, features), dtype),
         Inputs(tokens, tokens),
         [cache],
         PaddedMemory(
@@ -110,20 +115,7 @@ def plan_inference(
 
 def step_operations(config: T5Config, *, rows: int, length: int) -> float:
     """Floating-point operations in a step's products, forward and backward, without remat."""
-
-    def parameters(prefix: str) -> int:
-        specs = weight_specs(config).items()
-        return sum(math.prod(spec.shape) for name, spec in specs if name.startswith(prefix))
-
-    attention = 2 * length * config.num_heads
-    per_input = (
-        parameters("encoder/layers") + config.num_encoder_layers * attention * config.head_dim
-    )
-    per_target = (
-        parameters("decoder/layers") + config.num_decoder_layers * attention * config.emb_dim
-    )
-    per_target += config.vocab_size * config.emb_dim
-    return 6 * rows * (length * per_input + _TARGET_TOKENS_IN_A_ROW * per_target)
+    return 3 * rows * forward_operations(config, length, _TARGET_TOKENS_IN_A_ROW)
 
 
 def _mesh(layout: Layout) -> Mesh:
