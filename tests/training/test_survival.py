@@ -99,38 +99,40 @@ def test_a_line_that_spans_a_stop_is_the_mean_of_all_its_steps(train_command, un
 @pytest.mark.parametrize("damage", ["flipped", "cut", "no progress"])
 def test_a_damaged_checkpoint_is_named_passed_over_and_kept(damage, run, train_command, unbroken):
     newest = run / "checkpoints/12"
-    largest = max((p for p in newest.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
-    content = bytearray(largest.read_bytes())
-    # In several places, as the file also holds arrays that answering does not read.
-    content[1000::5000] = bytes(byte ^ 1 for byte in content[1000::5000])
+    files = {path.relative_to(newest) for path in newest.rglob("*") if path.is_file()}
     if damage == "no progress":
         (newest / "progress/metadata").write_text("")
     else:
-        largest.write_bytes(content if damage == "flipped" else content[:100])
+        # Arrays land in whichever of these files was open, so all of them are damaged.
+        for path in (newest / file for file in files if (newest / file).stat().st_size > 20_000):
+            content = bytearray(path.read_bytes())
+            content[1000::5000] = bytes(byte ^ 1 for byte in content[1000::5000])
+            path.write_bytes(content if damage == "flipped" else content[:100])
     assert "is damaged" in support.uqa("answer", "--model", run, "-q", "cat?", expect=2).stderr
 
     said = support.uqa(*train_command(run, steps=14)).stderr
     assert "12 is damaged" in said and "Resuming at step 10" in said
     assert metrics(run) == exact(unbroken[:14])
     [aside] = (run / "damaged").iterdir()
-    assert (aside / largest.relative_to(newest)).exists()
+    assert all((aside / file).exists() for file in files)
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 def test_a_full_disk_stops_the_run_and_loses_no_checkpoint(run, train_command, unbroken):
-    def limit_file_size():
-        # Writes past the limit fail, as they do on a full disk.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     command = train_command(run, "--save-every", 2, steps=20)
-    vocabulary = (run / "spiece.model").read_bytes()
-    failed = support.uqa(*command, expect=1, preexec_fn=limit_file_size)
+
+    def run_with_room_for(size):
+        # Writes past the limit fail, as they do on a full disk.
+        process = support.start(*command)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, size))
+        return support.finish(process, expect=1)
+
+    config = (run / "config.gin").read_bytes()
+    failed = run_with_room_for(1000)
     assert "Traceback" not in failed.stderr and "too large" in failed.stderr.splitlines()[-1]
-    assert checkpoints(run) == [3, 10, 12] and (run / "spiece.model").read_bytes() == vocabulary
+    assert checkpoints(run) == [3, 10, 12] and (run / "config.gin").read_bytes() == config
 
-    def limit_checkpoints():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(vocabulary) + 1, len(vocabulary) + 1))
-
-    failed = support.uqa(*command, expect=1, preexec_fn=limit_checkpoints)
+    failed = run_with_room_for(20_000)
     assert "could not be written" in failed.stderr.splitlines()[-1]
     assert checkpoints(run) == [3, 10, 12]
     support.uqa(*command)

@@ -53,4 +53,5 @@ def write_description(
     versioned = {"format_version": run.FORMAT_VERSION} | manifest
     write_whole(folder / run.MANIFEST_FILE, json.dumps(versioned, indent=2).encode())
     for name, content in files.items():
-        write_whole(folder / name, content)
+        if not (folder / name).exists() or (folder / name).read_bytes() != content:
+            write_whole(folder / name, content)
