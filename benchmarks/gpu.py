@@ -100,7 +100,7 @@ def main() -> None:
                 result, failed = f"FAILED: {str(error)[:300]}", True
             unit = "tokens/s" if kind == "train" else "questions/s"
             shown = f"{result:,.0f} {unit}" if isinstance(result, float) else result
-            print(f"{kind} {size}, {name}: {shown}", flush=True)
+            print(f"{kind} {size}".strip() + f", {name}: {shown}", flush=True)
     raise SystemExit(failed)
 
 
