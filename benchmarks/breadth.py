@@ -60,7 +60,7 @@ def measure(
             }
             print(json.dumps(row), file=lines)
     # The tiny model must learn to stop, or every answer would run to the full length.
-    start = ["--gin_file=models/tiny.gin", "--gin.LEARNING_RATE=0.05", "--steps=40"]
+    start = ["--gin_file=models/tiny.gin", "--gin.LEARNING_RATE=0.02", "--steps=300"]
     start = start if tiny else ["--model", _MODEL, "--steps=3"]
     train = run(
         cache,
