@@ -133,7 +133,7 @@ def test_a_full_disk_stops_the_run_and_loses_no_checkpoint(run, train_command, u
     assert checkpoints(run) == [3, 10, 12] and (run / "config.gin").read_bytes() == config
 
     failed = run_with_room_for(20_000)
-    assert "could not be written" in failed.stderr.splitlines()[-1]
+    assert "uqa: a checkpoint could not be written" in failed.stderr
     assert checkpoints(run) == [3, 10, 12]
     support.uqa(*command)
     assert metrics(run) == exact(unbroken[:20])

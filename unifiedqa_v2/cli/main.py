@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import traceback
+import warnings
 
 import typer
 
@@ -73,6 +74,8 @@ def _set_up_logging() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
     logging.getLogger("unifiedqa_v2").setLevel(logging.INFO)
+    # Orbax abandons its other writes when one fails, and the failure itself is reported.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     if os.environ.get("UQA_COORDINATOR"):
         # The library that connects CPU processes reports on standard output, among the answers.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
