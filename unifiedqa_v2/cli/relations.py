@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unifiedqa_v2.cli import answer, options
+from unifiedqa_v2.cli import options
+from unifiedqa_v2.cli.answering import load_configured_model, opened
 from unifiedqa_v2.errors import UserError
 
 if TYPE_CHECKING:
@@ -178,7 +179,7 @@ def extract(
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
     devices.join_processes()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
-    with answer.opened(output if devices.is_lead_process() else os.devnull) as file:
+    with opened(output if devices.is_lead_process() else os.devnull) as file:
         rows = files.with_progress(files.read_entities(entities), total, shown=not file.isatty())
         facts = voting.extract(
             _load_model(), rows, templates, by_sentence=by_sentence, min_score=min_score
@@ -193,7 +194,7 @@ def _load_model() -> "Answerer":
     from unifiedqa_v2.relations.answering import is_reader_run
 
     if not is_reader_run(name := configuration.model_name()):
-        return answer.load_configured_model()
+        return load_configured_model()
     from unifiedqa_v2.relations.models.reader import Reader
 
     return Reader.load(epath.Path(name).expanduser())

@@ -1,0 +1,47 @@
+"""The two ends of a command that answers: the model that its settings name, and its --output."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from unifiedqa_v2.errors import UserError
+
+if TYPE_CHECKING:
+    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+
+
+def load_configured_model() -> "UnifiedQA":
+    from unifiedqa_v2 import configuration
+    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+    from unifiedqa_v2.model.layout import Overrides
+
+    return UnifiedQA.load(
+        configuration.model_name(),
+        lengths=configuration.lengths(),
+        overrides=configuration.build(Overrides),
+    )
+
+
+@contextlib.contextmanager
+def opened(path: str | None) -> Iterator[TextIO]:
+    import fsspec
+    from etils import epath
+
+    from unifiedqa_v2.files import drafting
+
+    if path is None:
+        yield sys.stdout
+    elif os.path.isdir(path):
+        raise UserError(f"--output must name a file, and {path} is a folder")
+    elif os.path.exists(path) and not os.path.isfile(path):
+        # A pipe or a device must be written to, not replaced.
+        with open(path, "w", encoding="utf-8") as stream:
+            yield stream
+    else:
+        with (
+            drafting(epath.Path(path)) as draft,
+            fsspec.open(str(draft), "w", encoding="utf-8") as file,
+        ):
+            yield file
