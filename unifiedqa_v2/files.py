@@ -1,9 +1,10 @@
-"""Writes that leave the old file or the new one, and never part of either."""
+"""Files on a disk or in a bucket, and writes that leave the old file or the new one whole."""
 
 import contextlib
 import os
 import uuid
 from collections.abc import Iterator
+from typing import Any
 
 from etils import epath
 
@@ -15,6 +16,16 @@ def is_remote(path: epath.PathLike) -> bool:
 def absolute(path: epath.Path) -> epath.Path:
     """epath's `resolve` alone would put a gs:// path under the working folder."""
     return path if is_remote(path) else path.resolve()
+
+
+def open_binary(path: epath.PathLike, mode: str = "rb") -> Any:
+    """In a bucket, epath may hand out TensorFlow's file object, which Arrow and `io` cannot use."""
+    if not is_remote(path):
+        return open(path, mode)
+    import fsspec
+
+    filesystem, name = fsspec.url_to_fs(os.fspath(path))
+    return filesystem.open(name, mode)
 
 
 def move(source: epath.Path, target: epath.Path) -> None:

@@ -78,11 +78,11 @@ def test_a_missing_folder_of_cards_is_an_error(monkeypatch, tmp_path):
         cards.catalogue()
 
 
-def test_listing_preparing_and_reading_import_no_framework():
+def test_importing_the_catalogue_loads_no_slow_library():
     program = """
 import sys
-from unifiedqa_v2.datasets import cards, listing, mixtures, preparation, prepared
+from unifiedqa_v2.datasets import cards, listing, mixtures, preparation, prepared, sources
 mixtures.members("unifiedqa_v2")
-print(*{"tensorflow", "tensorflow_datasets", "seqio", "jax"} & set(sys.modules))
+print(*{"tensorflow", "tensorflow_datasets", "jax", "pyarrow", "fsspec"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "\n"

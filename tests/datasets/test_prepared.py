@@ -122,7 +122,8 @@ for count in (5_000, 50_000):
 
 def test_a_file_without_the_fields_of_relations_is_read(data_dir, monkeypatch):
     examples = [Example(id="0", format=Format.YES_NO, question="Is it?")]
+    fields = [*prepared._schema()][:9]
     with monkeypatch.context() as patch:
-        patch.setattr(prepared, "_SCHEMA", pa.schema([*prepared._SCHEMA][:9]))
+        patch.setattr(prepared, "_schema", lambda: pa.schema(fields))
         prepared.write("boolq", "train", data_dir, examples)
     assert list(prepared.examples("boolq", "train", data_dir)) == examples

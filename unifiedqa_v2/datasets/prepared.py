@@ -8,30 +8,26 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-import os
-import uuid
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-import fsspec
-import pyarrow as pa
-import pyarrow.parquet as pq
 from etils import epath
 
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import drafting, open_binary
 from unifiedqa_v2.qa.example import Example, Format
+
+# Every command imports this module, and Arrow would add a fifth of a second to each.
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 FORMAT_VERSION = 1
 # Examples are written, read and shuffled in blocks of this many.
 BLOCK_SIZE = 1000
 
 _VERSION_KEY, _FINGERPRINT_KEY = b"uqa_format_version", b"uqa_fingerprint"
-_TYPES = {
-    **dict.fromkeys(["options", "answers"], pa.list_(pa.string())),
-    "spaced": pa.bool_(),
-    "answer_start": pa.int64(),
-}
-_SCHEMA = pa.schema((f.name, _TYPES.get(f.name, pa.string())) for f in dataclasses.fields(Example))
 _FORMATS = {format.value: format for format in Format}
 
 
@@ -83,42 +79,45 @@ def block(name: str, split: str, data_dir: epath.Path, index: int) -> list[Examp
 
 def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]) -> int:
     """Replaces a split and returns its size. An error or an empty stream changes nothing."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     stream = iter(stream)
     chunk = list(itertools.islice(stream, BLOCK_SIZE))
     if not chunk:
         return 0
     final = path(name, split, data_dir)
     final.parent.mkdir(parents=True, exist_ok=True)
-    draft = final.parent / f".{split}.{uuid.uuid4().hex}.incomplete"
-    digest, size = hashlib.sha256(), 0
-    try:
-        with (
-            _binary(draft, "wb") as handle,
-            pq.ParquetWriter(
-                handle,
-                _SCHEMA,
-                compression="zstd",
-                write_statistics=False,
-                write_page_checksum=True,
-            ) as writer,
-        ):
-            while chunk:
-                columns = [[getattr(e, field) for e in chunk] for field in _SCHEMA.names]
-                batch = pa.record_batch(columns, schema=_SCHEMA)
-                writer.write_batch(batch)
-                digest.update(batch.serialize())
-                size += len(chunk)
-                chunk = list(itertools.islice(stream, BLOCK_SIZE))
-            writer.add_key_value_metadata(
-                {_VERSION_KEY: str(FORMAT_VERSION), _FINGERPRINT_KEY: digest.hexdigest()}
-            )
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
+    schema, digest, size = _schema(), hashlib.sha256(), 0
+    with (
+        drafting(final) as draft,
+        open_binary(draft, "wb") as handle,
+        pq.ParquetWriter(
+            handle, schema, compression="zstd", write_statistics=False, write_page_checksum=True
+        ) as writer,
+    ):
+        while chunk:
+            columns = [[getattr(e, field) for e in chunk] for field in schema.names]
+            batch = pa.record_batch(columns, schema=schema)
+            writer.write_batch(batch)
+            digest.update(batch.serialize())
+            size += len(chunk)
+            chunk = list(itertools.islice(stream, BLOCK_SIZE))
+        writer.add_key_value_metadata(
+            {_VERSION_KEY: str(FORMAT_VERSION), _FINGERPRINT_KEY: digest.hexdigest()}
+        )
     return size
 
 
-def _block(file: pq.ParquetFile, index: int) -> list[Example]:
+def _schema() -> "pa.Schema":
+    import pyarrow as pa
+
+    texts = pa.list_(pa.string())
+    types = {"options": texts, "answers": texts, "spaced": pa.bool_(), "answer_start": pa.int64()}
+    return pa.schema((f.name, types.get(f.name, pa.string())) for f in dataclasses.fields(Example))
+
+
+def _block(file: "pq.ParquetFile", index: int) -> list[Example]:
     rows = file.read_row_group(index, use_threads=False).to_pylist()
     for row in rows:
         row["format"] = _FORMATS[row["format"]]
@@ -126,14 +125,11 @@ def _block(file: pq.ParquetFile, index: int) -> list[Example]:
     return [Example(**row) for row in rows]
 
 
-def _binary(file: epath.Path, mode: str) -> contextlib.AbstractContextManager:
-    # For gs:// paths epath may hand out TensorFlow's file object, which Arrow cannot use.
-    filesystem, name = fsspec.url_to_fs(os.fspath(file))
-    return filesystem.open(name, mode)
-
-
 @contextlib.contextmanager
-def _open(name: str, split: str, data_dir: epath.Path) -> Iterator[pq.ParquetFile]:
+def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFile"]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     file = path(name, split, data_dir)
 
     def remedy() -> str:
@@ -145,7 +141,7 @@ def _open(name: str, split: str, data_dir: epath.Path) -> Iterator[pq.ParquetFil
         if card and split not in card.splits:
             raise UserError(f"{name} has no {split} split, only {', '.join(card.splits)}")
         raise UserError(f"the {split} split of {name} is not prepared; {remedy()}")
-    with _binary(file, "rb") as handle:
+    with open_binary(file) as handle:
         try:
             parquet = pq.ParquetFile(handle, page_checksum_verification=True)
             if (parquet.metadata.metadata or {}).get(_VERSION_KEY) != b"%d" % FORMAT_VERSION:

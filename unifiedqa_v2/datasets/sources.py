@@ -6,13 +6,13 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
-import fsspec
 from etils import epath
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import cards, mixtures, prepared
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import is_remote, open_binary
 from unifiedqa_v2.qa.example import Example
 
 SEQIO_PREFIX = "uqa_"
@@ -94,13 +94,12 @@ class Selection:
             if not (bundled := locations.CARDS_DIR / path).is_file():
                 raise UserError(f"{path}: there is no such file")
             path = str(bundled)
-        if "://" not in path and not os.path.isfile(path):
+        if not is_remote(path) and not os.path.isfile(path):
             raise UserError(f"{path}: this must be a plain file, as it is read more than once")
 
         @functools.cache
         def fingerprint() -> str:
-            filesystem, inner = fsspec.url_to_fs(path)
-            with filesystem.open(inner, "rb") as file:
+            with open_binary(path) as file:
                 return f"{hashlib.file_digest(file, 'sha256').hexdigest()}-{self.index_base}"
 
         examples = functools.partial(read_examples, path, index_base=self.index_base)
