@@ -1,5 +1,6 @@
 """Small models and commands that tests share."""
 
+import dataclasses
 import io
 import json
 import os
@@ -8,10 +9,23 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import sentencepiece
+
+from unifiedqa_v2.model.config import T5Config
 
 WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
 UQA = [sys.executable, "-c", "from unifiedqa_v2.cli.main import main; main()"]
+# No two of its widths are equal, so that a transposed weight shows.
+TOY_CONFIG = T5Config(
+    emb_dim=24,
+    num_heads=2,
+    head_dim=16,
+    mlp_dim=40,
+    num_encoder_layers=2,
+    num_decoder_layers=2,
+    vocab_size=64,
+)
 
 
 def questions(count, seed=0):
@@ -47,6 +61,28 @@ def toy_vocabulary():
         minloglevel=2,
     )
     return model.getvalue()
+
+
+def gated(config):
+    """As T5 1.1 and Flan differ from the original."""
+    return dataclasses.replace(
+        config, mlp_activations=("gelu", "linear"), logits_via_embedding=False
+    )
+
+
+def random_model(config):
+    """Makes each weight as it is read, and so holds none."""
+    # Imported late, since conftest.py sets JAX's variables after it imports this file.
+    from unifiedqa_v2.model.formats.stored import StoredModel
+    from unifiedqa_v2.model.vocabulary import Vocabulary
+    from unifiedqa_v2.model.weights import weight_specs
+
+    specs = weight_specs(config)
+
+    def read(name, index):
+        return np.random.default_rng(list(name.encode())).random(specs[name].shape, "f")[index]
+
+    return StoredModel(config=config, vocabulary=Vocabulary(toy_vocabulary()), read=read)
 
 
 def start(*arguments, env=None, **options):

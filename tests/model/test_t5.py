@@ -6,8 +6,9 @@ import jax
 import numpy as np
 import pytest
 
+from tests import support
 from unifiedqa_v2.model import attention
-from unifiedqa_v2.model.config import Execution, T5Config
+from unifiedqa_v2.model.config import Execution
 from unifiedqa_v2.model.dropout import Dropout, encoder_masks
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh
 from unifiedqa_v2.model.weights import random_weights
@@ -15,15 +16,7 @@ from unifiedqa_v2.training.batches import fit_shape, make_batch
 from unifiedqa_v2.training.step import Hyperparameters, TrainStep
 
 # As at 3B and 11B, the heads together are wider than the model.
-CONFIG = T5Config(
-    emb_dim=24,
-    num_heads=2,
-    head_dim=16,
-    mlp_dim=40,
-    num_encoder_layers=2,
-    num_decoder_layers=2,
-    vocab_size=50,
-)
+CONFIG = dataclasses.replace(support.TOY_CONFIG, vocab_size=50)
 _rng = np.random.default_rng(0)
 ROWS = [
     [tuple(_rng.integers(1, 50, size) for size in sizes) for sizes in row]
