@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests import support
 from unifiedqa_v2 import UnifiedQA
@@ -134,12 +135,25 @@ def test_a_file_that_is_cut_off_is_named(kind, copy):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"d_ff": 7}, "wi.weight is .* needs"), ({"model_type": "bart"}, "bart model, not a T5")],
+    [
+        ({"d_ff": 7}, "wi.weight is .* needs"),
+        ({"model_type": "bart"}, "bart model, not a T5"),
+        ({"num_layers": 10**12}, "has 1 encoder layers"),
+        ({"tie_word_embeddings": "false"}, "cannot be 'false'"),
+    ],
 )
 def test_a_config_that_does_not_fit_is_named(change, message, copy):
     config = copy / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     with pytest.raises(UserError, match=message):
+        open_model(copy)
+
+
+def test_quantised_weights_are_not_taken_for_plain_ones(copy):
+    tensors = safetensors.numpy.load_file(copy / "model.safetensors")
+    tensors["shared.weight"] = tensors["shared.weight"].astype(np.int8)
+    safetensors.numpy.save_file(tensors, copy / "model.safetensors")
+    with pytest.raises(UserError, match="quantised to I8"):
         open_model(copy)
 
 

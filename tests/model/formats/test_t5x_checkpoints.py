@@ -1,4 +1,4 @@
-"""Our own reader and writer. tests/test_t5x.py holds them to the real t5x."""
+"""Our own reader and writer. tests/under_t5x holds them to the real t5x."""
 
 import dataclasses
 import shutil
@@ -12,36 +12,16 @@ import pytest
 from flax import serialization, traverse_util
 
 from tests import support
+from tests.support import random_model
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.model.config import T5Config
-from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.formats.t5x import write_t5x
 from unifiedqa_v2.model.loading import open_model
-from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.model.weights import count_parameters, weight_specs
 
-ORIGINAL = T5Config(
-    emb_dim=8,
-    num_heads=3,
-    head_dim=4,
-    mlp_dim=2100,
-    num_encoder_layers=2,
-    num_decoder_layers=1,
-    vocab_size=64,
-)
-GATED = dataclasses.replace(
-    ORIGINAL, mlp_activations=("gelu", "linear"), logits_via_embedding=False
-)
+# Its widest matrices take two chunks.
+ORIGINAL = dataclasses.replace(support.TOY_CONFIG, mlp_dim=2100, num_decoder_layers=1)
+GATED = support.gated(ORIGINAL)
 KERNEL = "encoder/layers_1/mlp/wo/kernel"
-
-
-def random_model(config):
-    specs = weight_specs(config)
-
-    def read(name, index):
-        return np.random.default_rng(list(name.encode())).random(specs[name].shape, "f")[index]
-
-    return StoredModel(config=config, vocabulary=Vocabulary(support.toy_vocabulary()), read=read)
 
 
 def assert_same(found, expected):
@@ -138,9 +118,10 @@ def test_a_file_of_another_kind_is_named(checkpoint, content, message):
     ("change", "message"),
     [
         (lambda tree: tree.update(version=4), "format version 4"),
+        (lambda tree: tree["optimizer"]["target"].update(lost={"kvstore": 3}), "damaged"),
         (lambda tree: tree["optimizer"]["target"].pop("encoder"), "no matrix encoder/relpos_bias"),
         (lambda tree: tree["optimizer"]["target"]["decoder"].pop("decoder_norm"), "is missing"),
-        (lambda tree: tree["optimizer"]["target"].update(prompt=np.ones(3)), r"prompt is \(3,\)"),
+        (lambda tree: tree["optimizer"]["target"].update(prompt=np.ones(3)), r"prompt. is \(3,"),
     ],
 )
 def test_another_model_is_refused(checkpoint, change, message):

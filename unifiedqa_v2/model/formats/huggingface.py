@@ -1,5 +1,6 @@
 """Hugging Face folders and repositories, in and out."""
 
+import contextlib
 import json
 import math
 import re
@@ -25,6 +26,7 @@ Fetch = Callable[[str], Path | None]
 CONFIG_FILE = "config.json"
 _SHARD_BYTES = 2 * 10**9
 _SENTINELS = 100
+_FLOATS = ("F16", "BF16", "F32", "F64")
 _EMBEDDING = "token_embedder/embedding"
 _CONFIG_KEYS = {
     "emb_dim": "d_model",
@@ -69,9 +71,12 @@ class _SafetensorsFile:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         try:
             with safetensors.safe_open(self.path, "numpy") as file:
-                return {
-                    name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()
-                }
+                tensors = {name: file.get_slice(name) for name in file.offset_keys()}
+                for name, tensor in tensors.items():
+                    # These have the right shape, and mean nothing without their scales.
+                    if name.endswith(".weight") and (kind := tensor.get_dtype()) not in _FLOATS:
+                        raise UserError(f"{self.path} is quantised to {kind}, which cannot be read")
+                return {name: tuple(tensor.get_shape()) for name, tensor in tensors.items()}
         except safetensors.SafetensorError as error:
             raise UserError(f"{self.path} is damaged or cut off: {error}") from None
 
@@ -90,13 +95,20 @@ _OPENERS: dict[str, type[_WeightFile]] = {
 
 
 def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
-    config = _config(source, _read_json(_require(source, fetch, CONFIG_FILE)))
+    with _naming_damage(path := _require(source, fetch, CONFIG_FILE)):
+        settings = {**json.loads(path.read_bytes())}
+    config = _config(source, settings)
     files: dict[str, _WeightFile] = {}
     shapes: dict[str, tuple[int, ...]] = {}
     for file in _weight_files(source, fetch):
         found = file.shapes()
         shapes |= found
         files |= dict.fromkeys(found, file)
+
+    for stack in ("encoder", "decoder"):
+        held = len({name.split(".")[2] for name in shapes if name.startswith(f"{stack}.block.")})
+        if held != (layers := getattr(config, f"num_{stack}_layers")):
+            raise UserError(f"{source} has {held} {stack} layers, but its config says {layers}")
 
     names = {}
     for name, spec in weight_specs(config).items():
@@ -119,18 +131,23 @@ def _config(source: str, settings: dict[str, Any]) -> T5Config:
     if settings.get("model_type", "t5") not in ("t5", "mt5"):
         raise UserError(f"{source} is a {settings['model_type']} model, not a T5")
     feed_forward = settings.get("feed_forward_proj", "relu")
-    if feed_forward not in _ACTIVATIONS:
+    if str(feed_forward) not in _ACTIVATIONS:
         raise UserError(f"{source}: feed_forward_proj is {feed_forward}, not relu or gated-gelu")
-    given = {ours: settings[key] for ours, key in _CONFIG_KEYS.items() if settings.get(key)}
+    given: dict[str, Any] = {}
+    for ours, key in _CONFIG_KEYS.items():
+        if (value := settings.get(key)) is not None:
+            if type(value) is not (float if ours == "norm_epsilon" else int) or not value > 0:
+                raise UserError(f"{source}: {key} in {CONFIG_FILE} cannot be {value!r}")
+            given[ours] = value
     if "num_encoder_layers" in given:
         given.setdefault("num_decoder_layers", given["num_encoder_layers"])
     # transformers 5 saves tie_word_embeddings as true for every T5, and the truth beside it.
     tied = settings.get("scale_decoder_outputs", settings.get("tie_word_embeddings", True))
+    if not isinstance(tied, bool):
+        raise UserError(f"{source}: tie_word_embeddings in {CONFIG_FILE} cannot be {tied!r}")
     try:
         return T5Config(
-            **given,
-            mlp_activations=_ACTIVATIONS[feed_forward],
-            logits_via_embedding=tied,
+            **given, mlp_activations=_ACTIVATIONS[feed_forward], logits_via_embedding=tied
         )
     except TypeError as error:
         raise UserError(f"{source}: {CONFIG_FILE} does not describe a T5: {error}") from None
@@ -141,7 +158,10 @@ def _weight_files(source: str, fetch: Fetch) -> list[_WeightFile]:
         if path := fetch(name):
             return [opener(path)]
         if index := fetch(f"{name}.index.json"):
-            shards = sorted(set(_read_json(index)["weight_map"].values()))
+            with _naming_damage(index):
+                shards = sorted(
+                    set(map(str, json.loads(index.read_bytes())["weight_map"].values()))
+                )
             return [opener(_require(source, fetch, shard)) for shard in shards]
     raise UserError(f"{source} has neither model.safetensors nor pytorch_model.bin")
 
@@ -153,22 +173,27 @@ def _vocabulary(source: str, fetch: Fetch) -> Vocabulary:
     if path := fetch("tokenizer.json"):
         standard = hub.standard_vocabulary()
         pieces = standard.processor.id_to_piece(list(range(len(standard.processor))))
-        if [entry[0] for entry in _read_json(path)["model"]["vocab"]][: len(pieces)] == pieces:
+        with _naming_damage(path):
+            listed = [piece for piece, _ in json.loads(path.read_bytes())["model"]["vocab"]]
+        if listed[: len(pieces)] == pieces:
             return standard
     raise UserError(f"{source} has no {VOCABULARY_FILE}: copy it from the model it was made from")
 
 
 def _require(source: str, fetch: Fetch, filename: str) -> Path:
-    if path := fetch(filename):
+    if (path := fetch(filename)) and path.is_file():
         return path
     raise UserError(f"{source} has no {filename}")
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
+        yield
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise UserError(f"{path} is not laid out as transformers writes it") from None
 
 
 def write_huggingface(model: StoredModel, folder: Path) -> None:

@@ -90,7 +90,7 @@ def _msgpack_arrays(checkpoint: epath.Path) -> dict[str, tensorstore.TensorStore
     tree = serialization.msgpack_restore(content)
     if tree["version"] != _FORMAT_VERSION:
         raise UserError(
-            f"{checkpoint} has t5x's format version {tree['version']}, not {_FORMAT_VERSION}"
+            f"{checkpoint} has t5x's format version {tree['version']!r}, not {_FORMAT_VERSION}"
         )
     leaves = traverse_util.flatten_dict(
         tree["optimizer"]["target"], is_leaf=lambda _, node: "kvstore" in node, sep="/"
@@ -134,10 +134,11 @@ def _open_all(stores: Mapping[str, Any], driver: str) -> dict[str, tensorstore.T
 
 def _architecture(checkpoint: epath.Path, shapes: Mapping[str, tuple[int, ...]]) -> T5Config:
     def layers(stack: str) -> int:
-        return sum(bool(re.fullmatch(rf"{stack}/layers_\d+/mlp/wo/kernel", n)) for n in shapes)
+        # At least one, so that the check below names what is missing.
+        return sum(bool(re.fullmatch(rf"{stack}/layers_\d+/mlp/wo/kernel", n)) for n in shapes) or 1
 
     def matrix(name: str) -> tuple[int, ...]:
-        if len(shapes.get(name, ())) != 2:
+        if len(shapes.get(name, ())) != 2 or 0 in shapes[name]:
             raise UserError(f"{checkpoint} is not a T5 of t5x.examples.t5: it has no matrix {name}")
         return shapes[name]
 
@@ -160,8 +161,8 @@ def _architecture(checkpoint: epath.Path, shapes: Mapping[str, tuple[int, ...]])
     for name in expected | dict(shapes):
         if shapes.get(name) != expected.get(name):
             raise UserError(
-                f"{checkpoint}: {name} is {shapes.get(name, 'missing')}, but in a T5 of this size "
-                f"it is {expected.get(name, 'absent')}"
+                f"{checkpoint}: {name!r} is {shapes.get(name, 'missing')}, but in a T5 of this "
+                f"size it is {expected.get(name, 'absent')}"
             )
     return config
 
@@ -183,8 +184,8 @@ def _naming_damage(checkpoint: epath.Path) -> Iterator[None]:
         yield
     except UserError:
         raise
-    # A tree of another shape than t5x writes fails in any of the last three ways.
-    except (ValueError, OSError, LookupError, TypeError, AssertionError) as error:
+    # A tree of another shape than t5x writes fails in any of the last four ways.
+    except (ValueError, OSError, LookupError, TypeError, AttributeError, AssertionError) as error:
         cause = str(error).partition(" [")[0].partition("\n")[0]
         raise UserError(f"{checkpoint} is damaged, or not a t5x checkpoint: {cause}") from None
 

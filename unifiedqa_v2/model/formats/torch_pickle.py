@@ -63,14 +63,18 @@ class TorchFile:
                 self.tensors, self.starts = _index_zip(file) if zipped else _index_legacy(file)
             storages = [tensor.storage for tensor in self.tensors.values()]
             end = max(self.starts[s.key] + s.size * s.dtype.itemsize for s in storages)
+            if end > path.stat().st_size:
+                raise ValueError(f"it is cut off, and should have {end:,} bytes")
+            # Reads no data, but shows now that each tensor lies inside its storage.
+            for name in self.tensors:
+                self.read(name, ())
         # A pickle that is damaged can fail in nearly any way.
         except Exception as error:
-            raise UserError(f"{path} is not a readable file of PyTorch weights: {error}") from None
-        if end > path.stat().st_size:
-            raise UserError(f"{path} is cut off: it should have {end:,} bytes")
+            cause = ascii(str(error) or type(error).__name__)[1:-1][:200]
+            raise UserError(f"{path} is not a readable file of PyTorch weights: {cause}") from None
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
+        return {str(name): tuple(tensor.shape) for name, tensor in self.tensors.items()}
 
     def read(self, name: str, index: tuple[slice, ...]) -> np.ndarray:
         storage, offset, shape, strides = self.tensors[name]
