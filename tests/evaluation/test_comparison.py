@@ -2,10 +2,17 @@ import csv
 import io
 import json
 import re
+from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
+from tests import fuzzing
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.evaluation import summaries
+from unifiedqa_v2.evaluation.comparison import compare
+from unifiedqa_v2.evaluation.tables import markdown
 
 TASKS = ["boolq", "squad2", "arc_easy", "pubmedqa"]
 
@@ -110,3 +117,17 @@ def test_a_folder_that_cannot_be_trusted_is_refused(pair, uqa, tmp_path, name, c
     path.write_text(change(path.read_text()))
     with pytest.raises(UserError, match=message):
         uqa("compare", "a", "b")
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(data=st.data())
+def test_damaged_results_give_a_table_or_one_clear_line(pair, data):
+    path = Path("b/results.json")
+    document = data.draw(fuzzing.changed_value(json.loads(path.read_text())))
+    with fuzzing.holding(path, json.dumps(document).encode()):
+        compared = compare("b", "a", paper=True)
+        notes = summaries.comparison_notes(compared)
+        assert "In domain" in markdown(
+            summaries.comparison_tables(compared, compared.groups()), notes
+        )
+        assert summaries.score_tables(compared.first.results)

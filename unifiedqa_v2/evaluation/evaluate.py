@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Sequence
 
 import jax
@@ -16,12 +15,11 @@ from jax.experimental import multihost_utils
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation import history, overlap, report
-from unifiedqa_v2.evaluation.folder import Folder
+from unifiedqa_v2.evaluation.folder import Folder, check_writable
 from unifiedqa_v2.evaluation.identity import describe_setup, run_folder
 from unifiedqa_v2.evaluation.predictions import predict
 from unifiedqa_v2.evaluation.results import Results, Setup
 from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
-from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
 from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model import devices
@@ -59,7 +57,7 @@ def evaluate(config: EvalConfig) -> Results | None:
     lead = devices.is_lead_process()
     path = epath.Path(config.output_dir).expanduser()
     if lead:
-        _check_writable(path)
+        check_writable(path)
     tasks = survey(sources, config.limit)
     stored = open_model(config.model)
     lengths = config.lengths or stored.lengths
@@ -78,14 +76,6 @@ def evaluate(config: EvalConfig) -> Results | None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("report written")
     return folder.results if folder else None
-
-
-def _check_writable(path: epath.Path) -> None:
-    """Before a model is downloaded, and without leaving a folder behind if that then fails."""
-    if not is_remote(path):
-        nearest = next(part for part in (path, *path.parents) if os.path.lexists(part))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise UserError(f"cannot write to {path}: {nearest} is not a writable folder")
 
 
 def _predict(tasks: Sequence[Task], model: Callable[[], UnifiedQA], folder: Folder | None) -> None:

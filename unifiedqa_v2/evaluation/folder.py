@@ -8,6 +8,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Iterable, Sequence
 
 from etils import epath
@@ -18,7 +19,7 @@ from unifiedqa_v2.evaluation.bootstrap import Tally
 from unifiedqa_v2.evaluation.predictions import Prediction
 from unifiedqa_v2.evaluation.results import Results, Row, Setup, TaskResult
 from unifiedqa_v2.evaluation.tasks import Task, serialise
-from unifiedqa_v2.files import drafting, write_whole
+from unifiedqa_v2.files import drafting, is_remote, write_whole
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example
 
 _PARTIAL = "partial"
@@ -123,6 +124,14 @@ class Folder:
         for example in block:
             digest.update(serialise(example))
         return self._blocks_folder(task) / f"{digest.hexdigest()[:32]}.jsonl"
+
+
+def check_writable(path: epath.Path) -> None:
+    """Before a model is downloaded, and without leaving a folder behind if that then fails."""
+    if not is_remote(path):
+        nearest = next(part for part in (path, *path.parents) if os.path.lexists(part))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise UserError(f"cannot write to {path}: {nearest} is not a writable folder")
 
 
 def _earlier_results(path: epath.Path, setup: Setup) -> Results:

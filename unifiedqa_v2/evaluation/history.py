@@ -48,7 +48,7 @@ def training_data(run: epath.Path | None, data_dir: str | None) -> TrainingData:
     )
 
 
-def curves(run: epath.Path, step: int) -> dict[str, dict[str, float]]:
+def curves(run: epath.Path, step: int) -> dict[str, dict[int, float]]:
     """Up to the step that is evaluated. Neighbouring points of a long run are averaged."""
     losses = [(line["step"], line["loss"]) for line in _lines(run / METRICS_FILE)]
     scores = [
@@ -59,7 +59,7 @@ def curves(run: epath.Path, step: int) -> dict[str, dict[str, float]]:
     for name, curve in [("training loss", losses), ("mean validation score", scores)]:
         if points := [point for point in curve if point[0] <= step]:
             parts = np.array_split(np.array(points), min(len(points), _MOST_POINTS))
-            found[name] = {str(int(part[-1, 0])): float(part[:, 1].mean()) for part in parts}
+            found[name] = {int(part[-1, 0]): float(part[:, 1].mean()) for part in parts}
     return found
 
 

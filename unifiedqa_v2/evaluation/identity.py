@@ -35,7 +35,7 @@ def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: 
     )
 
 
-def run_folder(name: str) -> epath.Path | None:
+def run_folder(name: epath.PathLike) -> epath.Path | None:
     """The run that a model belongs to, if it is a run or one of its checkpoints."""
     path = epath.Path(name).expanduser()
     if not run.is_run(path):

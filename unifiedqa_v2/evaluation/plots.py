@@ -5,7 +5,7 @@ import io
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from markupsafe import Markup
@@ -58,7 +58,7 @@ def intervals(points: Sequence[Point], axis: str, *, differences: bool = False) 
         return _svg(figure)
 
 
-def lines(series: Mapping[str, Mapping[float, float]], x_axis: str, y_axis: str) -> Markup:
+def lines(series: Mapping[str, Mapping[Any, float]], x_axis: str, y_axis: str) -> Markup:
     """A line for each series, over whole numbers such as steps."""
     with _styled():
         figure = Figure((4.6, 2.7))

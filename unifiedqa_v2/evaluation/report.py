@@ -88,8 +88,5 @@ def _intervals(
 def _curve(name: str, models: Mapping[str, Results]) -> str:
     from unifiedqa_v2.evaluation import plots
 
-    series = {
-        label: {float(step): value for step, value in results.curves.get(name, {}).items()}
-        for label, results in models.items()
-    }
+    series = {label: results.curves.get(name, {}) for label, results in models.items()}
     return plots.lines(series, "step", name)

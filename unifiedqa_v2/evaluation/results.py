@@ -5,8 +5,9 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import TypedDict
 
+import pydantic
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
@@ -70,7 +71,7 @@ class Data:
     format: str
     metric: str
     paper_metric: str | None
-    examples: int
+    examples: pydantic.PositiveInt
     # More than `examples` under --limit.
     available: int
     data_fingerprint: str
@@ -101,6 +102,11 @@ class TaskResult(Data):
     # None: not checked.
     overlap: Overlap | None = None
 
+    def __post_init__(self) -> None:
+        expected = bool(self.labelled), bool(self.labelled and self.paper_metric)
+        if self.domain not in DOMAINS or (bool(self.score), bool(self.paper_score)) != expected:
+            raise ValueError(f"contradictory result: {self}")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OverlapCheck:
@@ -118,8 +124,8 @@ class Results:
     # Tasks that the last command was asked for and has not finished.
     pending: list[str] = dataclasses.field(default_factory=list)
     overlap_check: OverlapCheck | None = None
-    # For a run: each curve's value by step. JSON's keys are text.
-    curves: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+    # For a run: each curve's value by step.
+    curves: dict[str, dict[int, float]] = dataclasses.field(default_factory=dict)
 
 
 def write_results(folder: epath.Path, results: Results) -> None:
@@ -133,27 +139,13 @@ def read_results(folder: epath.Path) -> Results:
         raise UserError(f"{folder} has no {RESULTS_FILE}: name the --out of `uqa evaluate`")
     try:
         document = json.loads(path.read_bytes())
-        if (version := document.pop("format_version")) == FORMAT_VERSION:
-            tasks = {name: _task(fields) for name, fields in document.pop("tasks").items()}
-            return _build(
-                Results, document | {"tasks": tasks}, setup=Setup, overlap_check=OverlapCheck
-            )
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        if (version := document["format_version"]) == FORMAT_VERSION:
+            return pydantic.TypeAdapter(Results).validate_python(document)
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UserError(f"{path} is damaged, or was not written by `uqa evaluate`") from None
     raise UserError(
-        f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}"
+        f"{path} has format version {version!r}, and this release reads version {FORMAT_VERSION}"
     )
-
-
-def _task(fields: dict[str, Any]) -> TaskResult:
-    if overlap := fields["overlap"]:
-        fields["overlap"] = _build(Overlap, overlap, score_without=Estimate)
-    return _build(TaskResult, fields, score=Estimate, paper_score=Estimate)
-
-
-def _build(cls: type, fields: dict[str, Any], **nested: type) -> Any:
-    parts = {name: fields[name] and part(**fields[name]) for name, part in nested.items()}
-    return cls(**fields | parts)
 
 
 def file_name(task: str) -> str:
