@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -69,9 +70,11 @@ def test_folds_and_published_splits_are_kept_apart(sources, tmp_path, data_dir):
     Builder(data_dir=data_dir, fold=1).build(epath.Path(tmp_path), sources)
     assert all("relation train.1" in e.relation for e in read(data_dir, "uwre_entity", "test"))
     (tmp_path / "relation_splits/dev.1").unlink()
+    (tmp_path / "relation_splits/train.1").write_text("\n".join(uwre_lines(90)))
     with pytest.raises(UserError, match=r"no relation_splits/dev.1 .* give that file"):
         Builder(data_dir=data_dir, fold=1).build(epath.Path(tmp_path), sources)
-    assert not prepared.is_prepared("uwre_plus", "train", data_dir)
+    # No new split stands beside the earlier ones.
+    assert all("relation train.1" in e.relation for e in read(data_dir, "uwre_relation", "train"))
 
 
 def test_negatives_lose_every_sentence_that_a_span_touches(built):
@@ -170,6 +173,16 @@ def test_a_bad_file_is_named(sources, tmp_path, data_dir, line, message):
     (tmp_path / "bad.tsv").write_text(f"r\tWho is XXX?\tAnn\tAnn is.\n{line}\n")
     with pytest.raises(UserError, match=message):
         Builder(data_dir=data_dir).build(epath.Path(tmp_path / "bad.tsv"), sources)
+
+
+def test_a_failed_build_leaves_the_earlier_one(built, sources, tmp_path):
+    data_dir = epath.Path(shutil.copytree(built, tmp_path / "data"))
+    (tmp_path / "empty.tsv").touch()
+    for uwre in (tmp_path / "empty.tsv", sources):
+        with pytest.raises(UserError):
+            Builder(data_dir=data_dir).build(epath.Path(uwre), sources)
+        assert read(data_dir, "uwre_plus", "test") == read(built, "uwre_plus", "test")
+    assert sorted(os.listdir(data_dir)) == sorted(os.listdir(built))
 
 
 def test_prepare_points_to_the_command_that_builds(data_dir):

@@ -4,8 +4,9 @@ import itertools
 import json
 
 import pytest
+from hypothesis import given
 
-from tests import support
+from tests import fuzzing, support
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.answers import Answer
 from unifiedqa_v2.relations.extraction import files
@@ -83,6 +84,8 @@ def test_csv_cells_stay_text_in_a_spreadsheet():
     [
         ("r.csv", 'Relation,template\nborn,"When, XXX?"\n\nborn,Year of XXX\nborn,Year of XXX\n'),
         ("r.tsv", "relation\ttemplate\nborn\tWhen, XXX?\nborn\tYear of XXX"),
+        ("r.csv", "sep=;\nMy list;\nrelation;template\nborn;When, XXX?\nborn;Year of XXX"),
+        ("r.txt", 'relation,template\nborn,"When, XXX?"\nrelation,template\nborn,Year of XXX'),
         ("r.jsonl", '{"relation": "born", "template": ["When, XXX?", "Year of XXX"]}'),
     ],
 )
@@ -97,9 +100,13 @@ def test_forms_of_the_relations_file(tmp_path, name, text):
         (files.read_relations, "f.csv", "relation,template\nr,Who?", "line 2: .* has no XXX"),
         (files.read_relations, "f.jsonl", '{"relation": "r", "template": []}', "has no XXX"),
         (files.read_relations, "f.csv", "relation,template\n,XXX", "the relation is empty"),
-        (files.read_relations, "f.csv", "relation,template\n", "there are no relations"),
+        (files.read_relations, "f.csv", "relation,template\n", "no rows of relation and"),
         (files.read_entities, "f.csv", "entity,text\nAnn,One, two", "line 2: 3 cells under"),
-        (files.read_entities, "f.csv", "entity,body\nAnn,One", "no column named text"),
+        (files.read_entities, "f.csv", "entity,body\nAnn,One", "no header .* 'entity,body'"),
+        (files.read_entities, "f.jsonl", '{"entity": "A"}', "no column named text"),
+        (files.read_entities, "f.csv", "entity,text\nA,b\ntext,entity", "line 3: .*another order"),
+        (files.read_entities, "f.xlsx", "PK", "save the sheet as CSV"),
+        (files.read_entities, "f.csv", "", "no rows of entity and text"),
         (files.read_entities, "f.csv", "entity,text,Text\nAnn,a,b", "line 1: two columns"),
         (files.read_entities, "f.jsonl", '{"entity": "A", "text": "a"}\n{"e', "line 2: not valid"),
         (files.read_entities, "f.jsonl", '{"entity": "A", "text": ["a"]}', "must be text"),
@@ -109,6 +116,29 @@ def test_a_bad_row_is_named(tmp_path, read, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=f"{name}.*{message}"):
         list(read(str(tmp_path / name)))
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz") / "rows"
+
+
+ROW = {"id": 7, "entity": "Zoë", "text": TEXT, "relation": "plays", "template": ["XXX|oboe|1"]}
+
+
+@given(
+    fuzzing.changed_bytes(b'entity,text,relation,template\nA,"b, ""c""",r,XXX?\nD,e,r,XXX\n')
+    | fuzzing.changed_bytes(json.dumps([ROW, ROW], indent=1).encode())
+    | fuzzing.changed_value([ROW, ROW]).map(lambda rows: json.dumps(rows).encode())
+)
+def test_a_damaged_file_gives_text_or_one_clear_line(scratch, content):
+    scratch.write_bytes(content)
+    with fuzzing.refused_clearly(scratch):
+        for entity in files.read_entities(str(scratch)):
+            assert entity.id and entity.name and all(type(cell) is str for cell in entity)
+    with fuzzing.refused_clearly(scratch):
+        for name, templates in files.read_relations(str(scratch)).items():
+            assert name and templates and all("XXX" in template for template in templates)
 
 
 def test_unifiedqa_learns_to_extract_and_to_abstain(toy_run, toy_gin, built, tmp_path):

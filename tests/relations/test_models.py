@@ -5,9 +5,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tests import fuzzing
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND, Example, Format
 from unifiedqa_v2.relations.models import features
@@ -140,6 +141,18 @@ def test_a_bad_glove_file_is_named(tmp_path, text, message):
     (tmp_path / "glove.txt").write_text(text)
     with pytest.raises(UserError, match=f"glove.txt.*{message}"):
         Words.from_glove(str(tmp_path / "glove.txt"), most=9, size=2)
+
+
+@pytest.mark.filterwarnings("error")
+@given(fuzzing.changed_bytes(b"cat 1 2e3\nAnn -3 4.5\n. . . 5 6e37\n"))
+@example(b"cat 1 1e99")
+def test_a_damaged_glove_file_gives_vectors_or_one_clear_line(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "damaged-glove.txt"
+    path.write_bytes(content)
+    with fuzzing.refused_clearly(path):
+        words = Words.from_glove(str(path), most=9, size=2)
+        assert words.vectors.shape == (len(words.words) - 2, 2)
+        assert np.isfinite(words.vectors).all()
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
+import dataclasses
 import json
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,12 +10,15 @@ from etils import epath
 
 from tests import support
 from unifiedqa_v2.datasets import prepared
+from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.relations import evaluation
+from unifiedqa_v2.relations.answering import is_reader_run
 from unifiedqa_v2.relations.data.build import Builder
 from unifiedqa_v2.relations.data.no_answer_found import with_token
 from unifiedqa_v2.relations.grid import findings
 from unifiedqa_v2.relations.grid.runs import Grid
+from unifiedqa_v2.relations.models import reader as reader_module
 from unifiedqa_v2.relations.models.reader import Reader
 from unifiedqa_v2.relations.training import launch
 from unifiedqa_v2.relations.training.config import READERS
@@ -79,6 +84,23 @@ def test_offsets_hold_after_the_token(run, built):
     assert all(row.context[a.start : a.end] == a.answer for row, a in found)
 
 
+def test_an_older_checkpoint_can_be_named(train, tmp_path):
+    early = jax.device_get(train(tmp_path, 1).weights)
+    late = jax.device_get(train(tmp_path, 2).weights)
+    assert not np.array_equal(early["no_answer_bias"], late["no_answer_bias"])
+    older = epath.Path(tmp_path, "checkpoints/1")
+    assert is_reader_run(str(older))
+    jax.tree.map(np.testing.assert_array_equal, jax.device_get(Reader.load(older).weights), early)
+
+
+def test_long_texts_are_not_all_held_at_once(run, built, monkeypatch):
+    monkeypatch.setattr(reader_module, "_ROUND_WINDOWS", 20)
+    row = next(prepared.examples("uwre_entity", "test", built))
+    rows = iter([dataclasses.replace(row, context="owl " * 400)] * 5)
+    next(Reader.load(epath.Path(run)).answer_stream(rows))
+    assert len(list(rows)) == 4
+
+
 def test_damage_is_noticed(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     path = copy / "checkpoints/60/progress/metadata"
@@ -119,6 +141,26 @@ def test_the_command_evaluates_a_reader(run, built, tmp_path):
     # As in the paper, a model that never saw the wrong entity answers all the same.
     assert challenge["accuracy"] == pytest.approx(100 * abstained / len(rows))
     assert challenge["accuracy"] < 50
+
+
+def test_an_evaluation_that_stops_or_is_misdirected_loses_nothing(run, built, tmp_path):
+    out, reader = epath.Path(tmp_path), Reader.load(epath.Path(run))
+    sources = Selection(names=["uwre_entity", "uwre_challenge"], data_dir=str(built)).sources(None)
+    (out / "predictions").mkdir()
+    (earlier := out / "predictions/uwre_entity.jsonl").write_text("earlier")
+    stopping = mock.Mock()
+    stopping.answer_stream.side_effect = [
+        reader.answer_stream(sources[0].examples()),
+        KeyboardInterrupt,
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        evaluation.evaluate(lambda: stopping, "run", sources, out)
+    with pytest.raises(UserError, match="not a writable folder"):
+        evaluation.evaluate(pytest.fail, "run", sources, earlier / "out")
+    (out / "results.json").touch()
+    with pytest.raises(UserError, match="predictions of `uqa evaluate`"):
+        evaluation.evaluate(pytest.fail, "run", sources, out)
+    assert [path.read_text() for path in (out / "predictions").iterdir()] == ["earlier"]
 
 
 def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monkeypatch):

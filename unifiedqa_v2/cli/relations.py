@@ -100,18 +100,20 @@ def evaluate(
 ) -> None:
     """Levy's precision, recall and F1, and accuracy: in all, and for each relation.
 
-    Example: uqa relations evaluate uwre_relation uwre_challenge --model runs/bidaf --out scores
+    Example: uqa relations evaluate uwre_challenge --model runs/bidaf --out scores/bidaf
     """
     from etils import epath
 
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.sources import Selection
+    from unifiedqa_v2.evaluation.tasks import find_sources
     from unifiedqa_v2.relations import evaluation, report
 
     macros = {"CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": data, "DATA_DIR": data_dir}
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
-    sources, folder = configuration.build(Selection).sources(split), epath.Path(out).expanduser()
-    results = evaluation.evaluate(_load_model(), configuration.model_name(), sources, folder)
+    sources = find_sources(configuration.build(Selection), split)
+    folder = epath.Path(out).expanduser()
+    results = evaluation.evaluate(_load_model, configuration.model_name(), sources, folder)
     report.report_evaluation(results, folder)
 
 
@@ -162,7 +164,7 @@ def extract(
 
     Example: uqa relations extract people.csv --relations relations.csv --model v2-base
     """
-    if output and os.path.abspath(output) in map(os.path.abspath, (entities, relations)):
+    if output and os.path.realpath(output) in map(os.path.realpath, (entities, relations)):
         raise UserError(f"--output would overwrite {output}, which is an input")
     from unifiedqa_v2.relations.extraction import files
 

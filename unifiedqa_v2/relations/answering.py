@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from etils import epath
-
+from unifiedqa_v2.evaluation.identity import run_folder
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.model.formats import run as runs
+from unifiedqa_v2.model.formats.run import read_manifest
 from unifiedqa_v2.qa.example import Example
 
 
@@ -17,5 +16,5 @@ class Answerer(Protocol):
 
 
 def is_reader_run(model: str) -> bool:
-    run = epath.Path(model).expanduser()
-    return (run / runs.MANIFEST_FILE).exists() and runs.read_manifest(run)["kind"] != "t5"
+    run = run_folder(model)
+    return run is not None and read_manifest(run)["kind"] != "t5"

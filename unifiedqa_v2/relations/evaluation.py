@@ -1,22 +1,23 @@
 """Levy's scores for a model on examples, in all and for each relation."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import json
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import fsspec
 from etils import epath
 
 from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import drafting, write_whole
+from unifiedqa_v2.evaluation import results as evaluations
+from unifiedqa_v2.evaluation.folder import check_writable
+from unifiedqa_v2.files import drafting, open_binary, write_whole
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.model.devices import is_lead_process
+from unifiedqa_v2.model import devices
 from unifiedqa_v2.progress import progress
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics.levy import Tally
@@ -56,39 +57,55 @@ def tally(
 
 
 def evaluate(
-    model: Answerer, name: str, sources: Sequence[Source], out: epath.Path
+    load: Callable[[], Answerer], name: str, sources: Sequence[Source], out: epath.Path
 ) -> dict[str, Any]:
-    """Writes each source's predictions, and then the results, which it also returns."""
-    (out / "predictions").mkdir(parents=True, exist_ok=True)
-    tasks = {source.name: _evaluate_source(model, source, out) for source in sources}
+    """Gives the results. They and the predictions replace earlier ones only when all are done."""
+    if (out / evaluations.RESULTS_FILE).exists():
+        raise UserError(f"{out} holds the predictions of `uqa evaluate`: choose another --out")
+    totals = [*map(_count_labelled, sources)]
+    devices.join_processes()
+    if lead := devices.is_lead_process():
+        check_writable(out)
+    model, tasks = load(), {}
+    with contextlib.ExitStack() as drafts:
+        for source, total in zip(sources, totals, strict=True):
+            if lead:
+                path = evaluations.predictions_path(out, source.name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                tallies = _record(model, source, total, drafts.enter_context(drafting(path)))
+            else:
+                tallies = tally(model, source.examples())
+            data = {"split": source.split, "data": source.fingerprint()}
+            tasks[source.name] = data | tallies.to_json()
     results = {"format_version": FORMAT_VERSION, "model": name, "tasks": tasks}
-    if is_lead_process():
+    if lead:
         write_whole(out / RESULTS_FILE, json.dumps(results, indent=2).encode())
     return results
 
 
-def _evaluate_source(model: Answerer, source: Source, out: epath.Path) -> dict[str, Any]:
-    if not is_lead_process():
-        return tally(model, source.examples()).to_json()
-    path = out / "predictions" / f"{source.name.replace(os.sep, '_')}.jsonl"
+def _count_labelled(source: Source) -> int:
+    """Reads every example, so that a bad row shows before the model loads."""
+    counts = collections.Counter(bool(example.answers) for example in source.examples())
+    if not counts[True]:
+        raise UserError(f"{source.name} has no gold answers to score against")
+    if counts[False]:
+        _log.warning("%s: %d questions have no gold, and are left out", source.name, counts[False])
+    return counts[True]
+
+
+def _record(model: Answerer, source: Source, total: int, path: epath.Path) -> Tallies:
     done, cut = itertools.count(1), 0
-    with (
-        drafting(path) as draft,
-        fsspec.open(str(draft), "w", encoding="utf-8") as file,
-        progress(source.name, None) as show,
-    ):
+    with open_binary(path, "wb") as file, progress(source.name, total) as show:
 
         def record(example: Example, answer: Answer) -> None:
             nonlocal cut
             row = {key: getattr(example, key) for key in ("id", "relation", "question", "answers")}
             row |= {"prediction": answer.answer, "score": answer.score}
-            print(json.dumps(row, ensure_ascii=False), file=file)
+            file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
             cut += answer.cut
             show(next(done), "")
 
         tallies = tally(model, source.examples(), record)
-        if not tallies.overall.rows:
-            raise UserError(f"{source.name} has no gold answers to score against")
     if cut:
         _log.warning("%s: %d questions were too long to read whole", source.name, cut)
-    return {"split": source.split, "data": source.fingerprint()} | tallies.to_json()
+    return tallies

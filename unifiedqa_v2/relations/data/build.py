@@ -13,7 +13,7 @@ from unifiedqa_v2.datasets.cards import SPLITS
 from unifiedqa_v2.datasets.readers import relations as readers
 from unifiedqa_v2.datasets.readers.split import Split
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import write_whole
+from unifiedqa_v2.files import move, write_whole
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_negatives
 from unifiedqa_v2.relations.data.no_answer_found import with_token
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 # The suffix of each sample's task, and its training rows.
 AMOUNTS = {"1k": 10**3, "10k": 10**4, "100k": 10**5, "1m": 10**6}
 _RECORD_FILE = "relations_fold.json"
+_DRAFT = ".relations.incomplete"
 
 _log = logging.getLogger(__name__)
 
@@ -43,19 +44,35 @@ class Builder:
             raise UserError(f"--squad {squad} is not a folder")
         self._refuse_another_fold()
         self._squad(squad)
-        self._record_fold()
-        # What a failed or smaller build leaves of an earlier one could overlap with the new splits.
-        for card in cards.catalogue().values():
-            if card.folder == "uwre" and card.built_by:
-                for split in card.splits:
-                    prepared.path(card.name, split, self.data_dir).unlink(missing_ok=True)
-        if uwre and not uwre.is_dir():
-            self._split_file(uwre)
+        # Built aside, so that a bad file or Ctrl-C leaves the earlier build as it was.
+        draft = self.data_dir / _DRAFT
+        draft.rmtree(missing_ok=True)
+        try:
+            dataclasses.replace(self, data_dir=draft)._uwre(uwre)
+            self._replace_uwre(draft)
+        finally:
+            draft.rmtree(missing_ok=True)
+
+    def _uwre(self, path: epath.Path | None) -> None:
+        if path and not path.is_dir():
+            self._split_file(path)
         else:
-            self._published_splits(uwre)
+            self._published_splits(path)
         self._harder_negatives()
         self._samples("uwre", of="uwre_entity")
         self._samples("uwre_plus", of="uwre_plus")
+
+    def _replace_uwre(self, draft: epath.Path) -> None:
+        made = [c for c in cards.catalogue().values() if c.folder == "uwre" and c.built_by]
+        splits = [(card.name, split) for card in made for split in card.splits]
+        # All go first, since any split of the earlier build could overlap with the new ones.
+        for split in splits:
+            prepared.path(*split, self.data_dir).unlink(missing_ok=True)
+        record = {"format_version": FORMAT_VERSION, "fold": self.fold, "seed": self.seed}
+        write_whole(self.data_dir / _RECORD_FILE, json.dumps(record).encode())
+        for split in splits:
+            if (path := prepared.path(*split, draft)).exists():
+                move(path, prepared.path(*split, self.data_dir))
 
     def _refuse_another_fold(self) -> None:
         """One fold's test relations are another's training data, and so with seeds."""
@@ -68,10 +85,6 @@ class Builder:
                 f"{self.data_dir} holds fold {before['fold']} with seed {before['seed']}; "
                 "give each fold and seed a --data-dir of its own"
             )
-
-    def _record_fold(self) -> None:
-        record = {"format_version": FORMAT_VERSION, "fold": self.fold, "seed": self.seed}
-        write_whole(self.data_dir / _RECORD_FILE, json.dumps(record).encode())
 
     def _squad(self, folder: epath.Path | None) -> None:
         card = cards.card("squad_negatives")

@@ -92,7 +92,7 @@ class Grid:
             scored = {name: task["data"] for name, task in before["tasks"].items()}
             if scored == {source.name: source.fingerprint() for source in sources}:
                 return before["tasks"]
-        return evaluation.evaluate(Reader.load(folder), str(folder), sources, out)["tasks"]
+        return evaluation.evaluate(lambda: Reader.load(folder), str(folder), sources, out)["tasks"]
 
     def _selection(self, names: Sequence[str]) -> Selection:
         return Selection(names=names, data_dir=self.data_dir)

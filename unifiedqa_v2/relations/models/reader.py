@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from flax import traverse_util
 from jax.sharding import Mesh
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.evaluation.identity import run_folder
 from unifiedqa_v2.files import absolute
 from unifiedqa_v2.inference.answers import Answer, best_supported
 from unifiedqa_v2.model import devices
@@ -34,7 +34,7 @@ Network = BiDAF | FastQA
 Weights = dict[str, jax.Array]
 
 _ROWS_ON_A_DEVICE = 32
-_ROUND_EXAMPLES = 2048
+_ROUND_WINDOWS = 2048
 
 
 def make_network(config: ReaderConfig, words: Words) -> Network:
@@ -76,26 +76,38 @@ class Reader:
         self.frozen = distribute(words.vectors, self.mesh)
 
     @classmethod
-    def load(cls, run: epath.Path) -> "Reader":
-        """The newest checkpoint of a run folder."""
+    def load(cls, path: epath.Path) -> "Reader":
+        """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
         devices.join_processes()
         devices.keep_compilations()
+        run = run_folder(path) or path
         manifest = runs.read_manifest(run)
         words = Words.from_run(run, manifest["vocabulary"])
         mesh = data_mesh()
-        weights = {name: distribute(array, mesh) for name, array in _read_weights(run).items()}
+        stored = _read_weights(run, path)
+        weights = {name: distribute(array, mesh) for name, array in stored.items()}
         return cls(ReaderConfig(**manifest["model"]), words, weights)
 
     def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]:
         """Answers in input order. A long context is read in windows."""
-        questions = iter(questions)
-        while examples := list(itertools.islice(questions, _ROUND_EXAMPLES)):
-            parts = [list(self._windows(example)) for example in examples]
-            spans = iter(self._spans([window for own in parts for window in own]))
-            for example, own in zip(examples, parts, strict=True):
+        for asked in self._rounds(questions):
+            spans = iter(self._spans([window for _, own in asked for window in own]))
+            for example, own in asked:
                 answer = best_supported([[_answer(example, w, *next(spans))] for w in own], 1)
                 cut = len(WORD.findall(example.question)) > self.config.question_length
                 yield dataclasses.replace(answer, cut=cut)
+
+    def _rounds(self, questions: Iterable[Example]) -> Iterator[list[tuple[Example, list[Window]]]]:
+        """Counted in windows, so that many long texts are not held at once."""
+        asked, count = [], 0
+        for example in questions:
+            own = list(self._windows(example))
+            asked.append((example, own))
+            if (count := count + len(own)) >= _ROUND_WINDOWS:
+                yield asked
+                asked, count = [], 0
+        if asked:
+            yield asked
 
     def _windows(self, example: Example) -> Iterator[Window]:
         # Blanks in place of a token that the text already has keep the offsets as they are.
@@ -125,11 +137,12 @@ def _answer(example: Example, window: Window, first: int, last: int, log_score: 
     return dataclasses.replace(answer, answer=text, generated=text, start=start, end=end)
 
 
-def _read_weights(run: epath.Path) -> dict[str, np.ndarray]:
+def _read_weights(run: epath.Path, path: epath.Path) -> dict[str, np.ndarray]:
     """Changes nothing in the folder, which a run may still be writing to."""
-    if not (steps := runs.saved_steps(run)):
-        raise UserError(f"{run} holds no complete checkpoint")
-    folder = absolute(run / runs.CHECKPOINTS / str(steps[-1]))
+    saved = (run / runs.CHECKPOINTS / str(step) for step in runs.saved_steps(run))
+    if not (named := [checkpoint for checkpoint in saved if path in (run, checkpoint)]):
+        raise UserError(f"{path} holds no complete checkpoint")
+    folder = absolute(named[-1])
     try:
         sums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]["weights"]
         on_host = {"weights": dict.fromkeys(sums, ocp.RestoreArgs(restore_type=np.ndarray))}
@@ -140,5 +153,5 @@ def _read_weights(run: epath.Path) -> dict[str, np.ndarray]:
     # Orbax wraps whatever its reader raises in a plain Exception.
     except Exception as error:
         cause = str(error).partition("\n")[0].partition(" [")[0]
-        raise UserError(f"{folder} is damaged: {cause}") from None
+        raise UserError(f"{folder} is damaged; name an older checkpoint: {cause}") from None
     return weights

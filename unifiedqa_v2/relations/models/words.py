@@ -88,7 +88,8 @@ def files_fingerprint(files: dict[str, bytes]) -> str:
 def _entry(line: str, size: int, first: bool) -> tuple[str, np.ndarray]:
     # A few words of the 840B file hold spaces. On the first line, that means longer vectors.
     word, *numbers = line.rstrip().rsplit(" ", size)
-    vector = np.array(numbers, np.float32)
+    with np.errstate(over="ignore"):
+        vector = np.array(numbers, np.float32)
     if len(vector) != size or not np.isfinite(vector).all() or (first and " " in word):
         raise ValueError(line)
     return word, vector
