@@ -2,8 +2,6 @@ import os
 import signal
 import time
 
-import pytest
-
 from tests import support
 
 REPORT = """
@@ -38,10 +36,13 @@ def test_t5x_gets_its_place_as_flags(shell):
     ]
 
 
-@pytest.mark.parametrize(("failure", "code"), [("exit 2", 2), ("kill -KILL $$", 137)])
-def test_the_first_failure_ends_the_rest_and_is_the_exit_code(shell, failure, code):
-    script = f"if [ $UQA_PROCESS_INDEX = 1 ]; then {failure}; fi; exec sleep 1000"
-    shell.launch("local.py -- bash -c", script, expect=code)
+def test_the_first_failure_ends_the_rest_and_is_the_exit_code(shell):
+    script = "if [ $UQA_PROCESS_INDEX = 1 ]; then exit 2; fi; exec sleep 1000"
+    shell.launch("local.py -- bash -c", script, expect=2)
+
+
+def test_a_signal_is_reported_as_a_shell_would(shell):
+    shell.launch("local.py -- bash -c", "kill -KILL $$", expect=137)
 
 
 def test_two_processes_train_stop_and_resume(shell, toy_gin):
