@@ -1,12 +1,17 @@
 """Files on a disk or in a bucket, and writes that leave the old file or the new one whole."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import uuid
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from etils import epath
+from unifiedqa_v2.errors import UserError
+
+if TYPE_CHECKING:
+    from etils import epath
 
 
 def is_remote(path: epath.PathLike) -> bool:
@@ -24,7 +29,10 @@ def open_binary(path: epath.PathLike, mode: str = "rb") -> Any:
         return open(path, mode)
     import fsspec
 
-    filesystem, name = fsspec.url_to_fs(os.fspath(path))
+    try:
+        filesystem, name = fsspec.url_to_fs(os.fspath(path))
+    except (ValueError, ImportError) as error:
+        raise UserError(f"{path}: cannot be opened: {error}") from None
     return filesystem.open(name, mode)
 
 

@@ -1,9 +1,9 @@
 import json
 import subprocess
-import sys
 
 import pytest
 
+from tests import support
 from unifiedqa_v2.cli.score import score
 from unifiedqa_v2.errors import UserError
 
@@ -28,8 +28,7 @@ def test_the_command_reads_standard_input():
         {"prediction": None, "answers": ["<No Answer>"]},
         {"prediction": "red", "answers": []},
     ]
-    command = [sys.executable, "-c", "from unifiedqa_v2.cli.main import main; main()"]
-    command += ["score", "--metric", "squad_f1", "-"]
+    command = [*support.UQA, "score", "--metric", "squad_f1", "-"]
     done = subprocess.run(command, input=json_lines(rows), capture_output=True, text=True)
     assert done.stdout == json_lines([{"id": "x", "score": 0.5}, {"score": 1.0}, {"score": None}])
     assert done.stderr == "squad_f1: mean 0.7500 over 2; 1 without answers\n"
@@ -50,6 +49,11 @@ def test_a_choice_may_be_given_by_text_letter_or_index(run):
     assert run("choice", *rows, index_base=0) == [1, 1, 1, 0]
 
 
+def test_an_unanswerable_question_in_the_form_of_hugging_face(run):
+    rows = [{"prediction": text, "answers": {"text": []}} for text in (None, "Ana")]
+    assert run("squad2_f1", *rows) == [1, 0]
+
+
 def test_every_reference_file_can_be_scored(run, pytestconfig):
     paths = sorted((pytestconfig.rootpath / "tests/qa/metrics/reference").glob("*.jsonl"))
     assert len(paths) == 11
@@ -67,7 +71,8 @@ def test_every_reference_file_can_be_scored(run, pytestconfig):
         ("squad_f1", [{"answers": ["x"]}], "p.jsonl, line 1: the key prediction is missing"),
         ("squad_f1", [{"prediction": "x"}], "line 1: the key answers is missing"),
         ("choice", [{"prediction": "x", "answers": ["x"]}], "line 1: this metric needs options"),
-        ("rouge_l", [{"prediction": "x" * 20_001, "answers": ["x"]}], "limit of 20,000"),
+        ("squad_f1", [{"prediction": "x", "answer": "x", "answers": ["y"]}], "not among answers"),
+        ("rouge_l", [{"prediction": "x" * 200_000, "answers": ["x"]}], "limit of 20,000"),
     ],
 )
 def test_refuses(run, metric, rows, cause):

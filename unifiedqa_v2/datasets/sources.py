@@ -6,13 +6,12 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 
-from etils import epath
-
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import cards, mixtures, prepared
 from unifiedqa_v2.datasets.user_files import read_examples
+from unifiedqa_v2.datasets.user_files.source import opened
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote, open_binary
+from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.qa.example import Example
 
 SEQIO_PREFIX = "uqa_"
@@ -89,17 +88,20 @@ class Selection:
         )
 
     def _file(self, path: str, name: str) -> Source:
-        if not epath.Path(path).exists():
+        if is_remote(path):
+            with opened(path):
+                pass  # A wrong path shows now, before any work.
+        elif not os.path.exists(path):
             # As for gin files, a name under the bundled folder will do.
             if not (bundled := locations.CARDS_DIR / path).is_file():
                 raise UserError(f"{path}: there is no such file")
             path = str(bundled)
-        if not is_remote(path) and not os.path.isfile(path):
-            raise UserError(f"{path}: this must be a plain file, as it is read more than once")
+        elif not os.path.isfile(path):
+            raise UserError(f"{path}: this must be a plain file, not a folder or a pipe")
 
         @functools.cache
         def fingerprint() -> str:
-            with open_binary(path) as file:
+            with opened(path) as file:
                 return f"{hashlib.file_digest(file, 'sha256').hexdigest()}-{self.index_base}"
 
         examples = functools.partial(read_examples, path, index_base=self.index_base)

@@ -66,6 +66,7 @@ SAME_CONTENT = {
     "empty_rows.csv": table([[], HEADER, CELLS[0], [""] * 5, [], *CELLS[1:], [" "]]),
     "title.csv": table([["Questions", "", "", "", ""], [], HEADER, *CELLS]),
     "joined.csv": table([HEADER, CELLS[0], HEADER, *CELLS[1:]]),
+    "joined_boms.csv": "".join("\ufeff" + table([HEADER, cells]) for cells in CELLS),
     "pandas.csv": table([["", *HEADER, ""], *([9, *cells, ""] for cells in CELLS)]),
     "clean.tsv": table([HEADER, *CELLS], delimiter="\t"),
     "title.txt": table([["My quiz"], HEADER, *CELLS], delimiter="\t"),
@@ -107,13 +108,35 @@ def test_parquet_with_lists_and_indexes(tmp_path):
         next(read_examples(tmp_path / "a.parquet"))
 
 
-def test_a_bucket(monkeypatch):
-    class Bucket:
-        def open(self, path, mode):
-            return io.BytesIO({"gs://bucket/a.csv": CSV.encode()}[path])
+def test_whole_numbers_that_pandas_made_floats_because_of_a_gap(tmp_path):
+    columns = {"question": ["When?"] * 3, "answer": [1999.0, float("nan"), 1.5]}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert [e.answers for e in read_examples(tmp_path / "a.parquet")] == [("1999",), (), ("1.5",)]
 
-    monkeypatch.setattr(fsspec, "filesystem", {"gs": Bucket()}.get)
-    assert list(read_examples("gs://bucket/a.csv")) == EXPECTED
+
+def test_the_class_labels_of_hugging_face(tmp_path):
+    def answers(columns, **options):
+        info = {"features": {"label": {"names": ["False", "True"], "_type": "ClassLabel"}}}
+        metadata = {"huggingface": json.dumps({"info": info})}
+        pq.write_table(pa.table(columns, metadata=metadata), tmp_path / "a.parquet")
+        return [example.answers for example in read_examples(tmp_path / "a.parquet", **options)]
+
+    assert answers({"question": ["Is it?"] * 3, "label": [1, 0, -1]}) == [("yes",), ("no",), ()]
+    with_options = {"question": ["Which?"], "options": [["x", "y"]], "label": [1]}
+    assert answers(with_options, index_base=0) == [("y",)]
+
+
+def test_a_remote_file():
+    fsspec.filesystem("memory").pipe("/bucket/a.csv", CSV.encode())
+    assert list(read_examples("memory://bucket/a.csv")) == EXPECTED
+    with pytest.raises(UserError, match=r"sg://bucket/a\.csv: cannot be opened"):
+        next(read_examples("sg://bucket/a.csv"))
+
+
+@pytest.mark.parametrize("examples", [[], [{"note": "x"}, {"note": "y"}]])
+def test_a_row_with_a_list_of_its_own_is_one_row(read, examples):
+    rows = [{"Query": "Who?", "examples": examples}, {"Query": "Why?"}]
+    assert [e.question for e in read("a.json", json.dumps(rows))] == ["Who?", "Why?"]
 
 
 def test_squad(read):
@@ -157,6 +180,7 @@ BAD_FILES = [
     ("a.csv", CSV + "Who?,,x,y,C\n", "line 7: the answer 'C' is not"),
     ("a.csv", CSV + "Who, then?,,x,y,A\n", "line 7: 6 cells under a header of 5"),
     ("a.csv", CSV + "Who?,x\n", "line 7: 2 cells"),
+    ("a.csv", CSV + "context,question,A,B,answer\n", "line 7: the header comes again"),
     ("a.csv", CSV + ",,,,Ana\n", "line 7: the question is empty"),
     ("a.csv", 'question,answer\n"Who?,Ana\nWhy?,So\n', "line 2: a double quote is unclosed"),
     ("a.csv", "question,answer,Answer\n", "line 1: there are two columns named"),

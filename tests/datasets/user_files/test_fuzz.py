@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unifiedqa_v2.datasets.user_files import read_examples
+from unifiedqa_v2.datasets.user_files.predictions import read_predictions
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.encoding import input_text, target_text
 
@@ -65,6 +66,21 @@ def test_text(check, suffix, opening, text, stray):
 def test_rows(check, row, index_base):
     for base in ({}, {"question": "Who?"}, {"question": "Who?", "options": ["b", "1", "A"]}):
         check(".jsonl", json.dumps(base | row).encode(), index_base)
+
+
+@settings(max_examples=100)
+@given(st.dictionaries(st.sampled_from(["prediction", "answer", "answers", "options"]), VALUES))
+def test_predictions(tmp_path_factory, row):
+    path = tmp_path_factory.getbasetemp() / "predictions.jsonl"
+    path.write_text(json.dumps({"prediction": "b", "answers": [], "options": ["b", "1"]} | row))
+    for with_options in (False, True):
+        try:
+            [found] = read_predictions(str(path), with_options=with_options)
+        except UserError as error:
+            assert str(error).startswith(f"{path}, line 1: ")
+        else:
+            assert all(isinstance(text, str) for text in (found.text, *found.answers))
+            assert not with_options or {*found.answers} <= {*found.options}
 
 
 @settings(max_examples=150)

@@ -37,8 +37,13 @@ class Choices:
         return tuple(map(_loosely, self.texts))
 
 
+_NO_CHOICES = Choices((), (), numeric=False)
+
+
 def read_choices(value: object) -> Choices:
     """From a list, an object keyed by label, or one cell that holds them all."""
+    if value is None:
+        return _NO_CHOICES
     value = native(parse_cell(value, "options"))
     if isinstance(value, str):
         value = _split_cell(value.strip())
@@ -58,6 +63,9 @@ def read_choices(value: object) -> Choices:
         raise UserError(f"there are {len(texts)} options but {len(names)} labels")
     while texts and not texts[-1]:
         texts.pop()
+    names = names[: len(texts)]
+    if len(set(names)) < len(names):
+        raise UserError("two options have the same label")
     if "" in texts:
         raise UserError(
             f"option {_LABELS[texts.index('')].upper()} is empty, but a later one is not"
@@ -67,7 +75,7 @@ def read_choices(value: object) -> Choices:
             f"{shown(texts[0])} is the only option; give two or more, as a list or with | between"
         )
     numeric = any(isinstance(item, int) for item in items)
-    return Choices(tuple(texts), tuple((names or _LABELS)[: len(texts)]), numeric)
+    return Choices(tuple(texts), tuple(names) or _LABELS[: len(texts)], numeric)
 
 
 def split_labelled(text: str) -> list[str]:

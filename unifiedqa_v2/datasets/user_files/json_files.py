@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.columns import field_of
 from unifiedqa_v2.datasets.user_files.source import Line, PlacedRow, error_at
 from unifiedqa_v2.datasets.user_files.values import JSON, shown
 from unifiedqa_v2.errors import UserError
@@ -118,7 +119,7 @@ def _rows_within(
         raise error_at(path, place, f"expected a JSON object, but found {found}")
     row = {**inherited, **value}
     keys = [key for key in _NESTING_KEYS if isinstance(value.get(key), list)]
-    if not keys or "question" in value or "prediction" in value:
+    if not keys or any(_marks_a_row(key) for key in value if key not in keys):
         yield place, row
         return
     if depth == limits.NESTING:
@@ -128,3 +129,8 @@ def _rows_within(
         for index, item in enumerate(value[key]):
             inner = f"{place}{'.' if depth else ', '}{key}[{index}]"
             yield from _rows_within(path, inner, item, shared, depth + 1)
+
+
+def _marks_a_row(key: str) -> bool:
+    """A row may have a list of its own under a name like `examples`."""
+    return field_of(key) == "question" or key.strip().lower() == "prediction"

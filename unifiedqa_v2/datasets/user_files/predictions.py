@@ -44,9 +44,7 @@ def _prediction(
         raise UserError("the key prediction is missing")
     if "answers" not in row and "answer" not in row:
         raise UserError("the key answers is missing")
-    given = as_list(row.get("answer"), "the answer") + as_list(row.get("answers"), "answers")
-    given = [answer for answer in given if answer is not None]
-
+    given = _given_answers(row)
     choices = read_choices(row.get("options") if with_options else None)
     if not with_options:
         answers = [_scored(answer, "an answer") for answer in given]
@@ -59,8 +57,21 @@ def _prediction(
     return Prediction(as_text(row.get("id"), "the id"), text, tuple(answers), choices.texts)
 
 
+def _given_answers(row: Mapping[str, object]) -> list[object]:
+    single, listed = (
+        [answer for answer in as_list(row.get(key), key) if answer is not None]
+        for key in ("answer", "answers")
+    )
+    # `uqa answer` writes its prediction as `answer`. Taken for a gold, it would always match.
+    if listed and any(answer not in listed for answer in single):
+        raise UserError("answer is not among answers; give the gold answers under one key")
+    # Hugging Face's {"text": []} is an unanswerable question, as in a file of questions.
+    return listed or single or ([NO_ANSWER] if isinstance(row.get("answers"), Mapping) else [])
+
+
 def _scored(value: object, name: str) -> str:
     # In text, a tab already separates spans, as in the answers that `uqa show` writes.
-    text = as_text(value, name) if isinstance(value, str) else as_answer(value, name)
+    read = as_text if isinstance(value, str) else as_answer
+    text = read(value, name, limits.SCORED_CHARACTERS)
     limits.check(name, len(text), limits.SCORED_CHARACTERS)
     return text

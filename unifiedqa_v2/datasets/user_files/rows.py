@@ -12,11 +12,13 @@ from unifiedqa_v2.datasets.user_files.values import (
     as_text,
     is_blank,
     parse_cell,
+    shown,
 )
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, SPAN_SEPARATOR, Example, Format
 
 _STANDARD_SPELLING = {word.lower(): word for word in ("yes", "no", NO_ANSWER)} | BOOLEAN_WORDS
+_TRUE, _FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
 
 def example_from_row(
@@ -91,7 +93,10 @@ def _given_answers(cells: Mapping[str, object]) -> list[object]:
     listed = parse_cell(cells.get("answers"), "answers")
     given = as_list(cells.get("answer"), "the answer") + as_list(listed, "answers")
     given = [answer for answer in given if not is_blank(answer)]
-    if as_text(cells.get("is_impossible"), "is_impossible").strip().lower() in ("true", "yes", "1"):
+    impossible = as_text(cells.get("is_impossible"), "is_impossible").strip().lower()
+    if impossible not in _FALSE:
+        if impossible not in _TRUE:
+            raise UserError(f"is_impossible must be true or false, not {shown(impossible)}")
         if any(as_answer(answer, "an answer").lower() != NO_ANSWER.lower() for answer in given):
             raise UserError("is_impossible is true, but there is an answer")
         return [NO_ANSWER]

@@ -4,10 +4,11 @@ import contextlib
 import io
 import sys
 from collections.abc import Iterator, Mapping
-from typing import IO
+from typing import Any
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.files import open_binary
 
 STANDARD_INPUT = "-"
 
@@ -22,9 +23,9 @@ def error_at(path: str, place: str, cause: object) -> UserError:
 
 
 @contextlib.contextmanager
-def opened(path: str) -> Iterator[IO[bytes]]:
+def opened(path: str) -> Iterator[Any]:
     try:
-        with _open(path) as file:
+        with sys.stdin.buffer if path == STANDARD_INPUT else open_binary(path) as file:
             yield file
     except OSError as error:
         raise UserError(f"{path}: cannot be read: {error.strerror or error}") from error
@@ -42,7 +43,8 @@ def read_lines(path: str, limit: int = limits.LINE_CHARACTERS) -> Iterator[Line]
                     raise error_at(path, f"line {number}", cause)
                 if "\0" in line:
                     raise _not_text(path, number, "holds a NUL, so is not UTF-8 text")
-                yield number, line
+                # Files that were joined each bring their own byte-order mark.
+                yield number, line.removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             # Text is decoded a block ahead of the lines that have been handed out.
             number += 1 + error.object.count(b"\n", 0, error.start)
@@ -51,14 +53,3 @@ def read_lines(path: str, limit: int = limits.LINE_CHARACTERS) -> Iterator[Line]
 
 def _not_text(path: str, number: int, cause: str) -> UserError:
     return error_at(path, f"line {number}", f"{cause}; save the file as UTF-8")
-
-
-def _open(path: str) -> IO[bytes]:
-    if path == STANDARD_INPUT:
-        return sys.stdin.buffer
-    if path.startswith("gs://"):
-        # Not through epath, which may hand back a TensorFlow file that `io` cannot wrap.
-        import fsspec
-
-        return fsspec.filesystem("gs").open(path, "rb")
-    return open(path, "rb")

@@ -55,7 +55,7 @@ def find_header(path: str, opening: Sequence[Line], *, required: bool) -> Header
 
 
 def table_rows(path: str, lines: Iterable[Line], header: Header) -> Iterator[PlacedRow]:
-    names = header.names
+    names, distinct_names = header.names, set(header.names)
     try:
         find_columns(names)
     except UserError as error:
@@ -65,6 +65,8 @@ def table_rows(path: str, lines: Iterable[Line], header: Header) -> Iterator[Pla
         # The header comes again where files were joined.
         if not filled or filled == names:
             continue
+        if set(filled) == distinct_names:
+            raise error_at(path, f"line {number}", "the header comes again, in another order")
         if len(cells) < len(names) or len(filled) > len(names):
             raise error_at(
                 path,

@@ -18,6 +18,7 @@ from unifiedqa_v2.qa.example import SPAN_SEPARATOR
 # A table has no booleans but these words, in whichever case a spreadsheet gives them.
 BOOLEAN_WORDS = {"true": "yes", "false": "no"}
 
+_SCALAR = str | int | float | decimal.Decimal | datetime.date | datetime.time
 # An item of a list as pandas or NumPy prints it into a cell: ['a', 'b'] or ['a' 'b'].
 _PRINTED_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[0-9][0-9.]*+""")
 _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?:{_PRINTED_ITEM.pattern})(?:[\s,]++|(?=\])))*+\]")
@@ -42,10 +43,15 @@ def shown(value: object) -> str:
 
 
 def native(value: object) -> object:
-    """NumPy's arrays and scalars as Python's, and the NaN that pandas writes for a gap as None."""
+    """NumPy's arrays and scalars as Python's, without what pandas does to a column with a gap.
+
+    It writes the gap as NaN, and turns the column's whole numbers into floats.
+    """
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return None if isinstance(value, float) and math.isnan(value) else value
+    if not isinstance(value, float):
+        return value
+    return None if math.isnan(value) else int(value) if value.is_integer() else value
 
 
 def is_blank(value: object) -> bool:
@@ -54,10 +60,12 @@ def is_blank(value: object) -> bool:
 
 
 def as_text(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> str:
-    value = native(value)
-    if value is None:
+    # Nearly every cell is one of these, and this is the readers' innermost call.
+    if type(value) is str and value.isascii() and len(value) <= limit:
+        return value
+    if value is None or (value := native(value)) is None:
         return ""
-    if not isinstance(value, str | int | float | decimal.Decimal | datetime.date | datetime.time):
+    if not isinstance(value, _SCALAR):
         kind = "an object" if isinstance(value, Mapping) else f"of type {type(value).__name__}"
         raise UserError(f"{name} must be text, but is {kind}")
     text = str(value)
@@ -71,10 +79,11 @@ def as_text(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> st
 
 def as_list(value: object, name: str) -> list[object]:
     """A list's items. A single value is a list of one, and SQuAD's {"text": ...} is its text."""
-    value = _unwrapped(value)
-    items = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is None or (value := _unwrapped(value)) is None:
+        return []
+    items = value if isinstance(value, (list, tuple)) else [value]
     limits.check(name, len(items), limits.LIST_ITEMS, "items")
-    return [_unwrapped(item) for item in items]
+    return [*map(_unwrapped, items)]
 
 
 def as_answer(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> str:
@@ -112,4 +121,6 @@ def _printed_item(item: str) -> object:
 
 
 def _unwrapped(value: object) -> object:
+    if type(value) is str:
+        return value
     return native(value["text"] if isinstance(value, Mapping) and "text" in value else value)
