@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from unifiedqa_v2.datasets import files, preparation, prepared
+from unifiedqa_v2.datasets import cards, files, preparation, prepared
 from unifiedqa_v2.errors import UserError
 
 BOOLQ = {"question": "is it", "title": "T", "passage": "P", "answer": True}
@@ -125,3 +125,26 @@ def test_a_users_card_reads_their_files_beside_it(run, own_cards, data_dir):
     [outcome] = run(["quiz"])
     [example] = prepared.examples("quiz", "train", data_dir)
     assert (outcome.error, example.options, example.answers) == ("", ("tin", "lead"), ("lead",))
+
+
+QUIZ = """
+format = "multiple_choice"
+metric = "choice"
+reader = "user_file"
+splits.test = "q.csv"
+"""
+
+
+def test_a_card_says_where_positions_count_from(own_cards, data_dir):
+    rows = "question,A,B,answer\nWhich?,x,y,1\n"
+    own_cards({"quiz.toml": QUIZ + "settings.index_base = 1", "q.csv": rows})
+    preparation.prepare(cards.card("quiz"), data_dir)
+    assert [example.answers for example in prepared.examples("quiz", "test", data_dir)] == [("x",)]
+
+
+def test_questions_without_options_under_a_multiple_choice_card_are_reported(
+    own_cards, data_dir, caplog
+):
+    own_cards({"quiz.toml": QUIZ, "q.csv": "question,A,B,answer\nWhich?,x,y,A\nWho?,,,Ana\n"})
+    preparation.prepare(cards.card("quiz"), data_dir)
+    assert "q.csv: 1 questions have no options" in caplog.text

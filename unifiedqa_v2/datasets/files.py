@@ -1,6 +1,7 @@
 """Finds the files that a card names, in a folder or inside the publisher's archives."""
 
 import dataclasses
+import lzma
 import shutil
 import tarfile
 import zipfile
@@ -19,6 +20,11 @@ from unifiedqa_v2.files import is_remote
 MAX_UNPACKED_BYTES = 20 << 30
 
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# zipfile reports a wrong password as a RuntimeError, and gzip a wrong checksum as an OSError.
+_BAD_ARCHIVE = (
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
+    *(EOFError, RuntimeError, OSError),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +78,7 @@ def unpack(archive: File, password: str, patterns: Iterable[str], into: Path) ->
                 with open_member() as source, copy.open("wb") as target:
                     shutil.copyfileobj(source, target)
                 files.append(File(name, epath.Path(copy)))
-    # zipfile reports a wrong password as a RuntimeError.
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+    except _BAD_ARCHIVE as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"{archive.name} cannot be unpacked: {cause}") from None
     return files

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute
+from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.qa.metrics import METRICS
 
 
@@ -49,6 +50,8 @@ def prepare_all(
     """Prepares each task that it can, from the files under `source_dir` or else by download."""
     if source_dir and not source_dir.is_dir():
         raise UserError(f"--from {source_dir} is not a folder")
+    if not is_remote(data_dir):
+        _check_writable(data_dir)
     several_datasets = len({card.folder for card in selected}) > 1
     for card in selected:
         try:
@@ -97,6 +100,16 @@ def check(card: Card) -> None:
             raise UserError(f"{card.path}: no metric {metric!r}; there are {', '.join(METRICS)}")
     for layout in card.layouts:
         _check_reader(card, layout)
+
+
+def _check_writable(data_dir: epath.Path) -> None:
+    """Once and at the start, not after each task's download."""
+    try:
+        os.makedirs(data_dir, exist_ok=True)
+        tempfile.TemporaryFile(dir=data_dir).close()
+    except OSError as error:
+        remedy = "name another folder with --data-dir or UQA_DATA_DIR"
+        raise UserError(f"cannot write to {data_dir}: {error.strerror}; {remedy}") from None
 
 
 def _check_reader(card: Card, layout: Layout) -> None:

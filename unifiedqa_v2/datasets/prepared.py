@@ -65,8 +65,12 @@ def examples(name: str, split: str, data_dir: epath.Path) -> Iterator[Example]:
 
     def stream() -> Iterator[Example]:
         with _open(name, split, data_dir) as file:
+            missing = file.metadata.num_rows
             for index in range(file.num_row_groups):
-                yield from _block(file, index)
+                yield from (found := _block(file, index))
+                missing -= len(found)
+            if missing:
+                raise ValueError("its rows are not as many as its footer says")
 
     return stream()
 
@@ -146,7 +150,13 @@ def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFi
             parquet = pq.ParquetFile(handle, page_checksum_verification=True)
             if (parquet.metadata.metadata or {}).get(_VERSION_KEY) != b"%d" % FORMAT_VERSION:
                 raise UserError(f"{file} is not in format version {FORMAT_VERSION}; {remedy()}")
+            expected = list(_schema())
+            if not all(column in expected for column in parquet.schema_arrow):
+                raise ValueError("its columns are not the fields of Example")
             yield parquet
-        except (pa.ArrowInvalid, OSError) as error:
-            cause = str(error).partition("\n")[0]
+        except UserError:
+            raise
+        # Pages have checksums, but a damaged footer shows only as a wrong name, type or count.
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            cause = " ".join(str(error).split())
             raise UserError(f"{file} cannot be read ({cause}); {remedy()}") from None

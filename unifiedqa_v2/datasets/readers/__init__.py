@@ -1,19 +1,25 @@
 """The readers that a card can name. Each turns one file layout into a stream of Examples."""
 
+import itertools
+import logging
 from collections.abc import Iterator
 
+from unifiedqa_v2.datasets import user_files
 from unifiedqa_v2.datasets.readers import free_text, multiple_choice, relations, released, yes_no
 from unifiedqa_v2.datasets.readers.split import Reader, Split
-from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.qa.example import Example, Format
 
 
-def user_file(split: Split) -> Iterator[Example]:
+def user_file(split: Split, index_base: int | None = None) -> Iterator[Example]:
     """Any file that `uqa train FILE` takes."""
-    from unifiedqa_v2.datasets import user_files
-
-    for part in split.parts:
-        for file in part:
-            yield from user_files.read_examples(file.path)
+    for file in itertools.chain(*split.parts):
+        without_options = 0
+        for example in user_files.read_examples(file.path, index_base=index_base):
+            without_options += not example.options
+            yield example
+        if without_options and split.format is Format.MULTIPLE_CHOICE:
+            message = "%s: %d questions have no options, and the metric choice scores those 0"
+            logging.getLogger(__name__).warning(message, file.name, without_options)
 
 
 _ALL: tuple[Reader, ...] = (
