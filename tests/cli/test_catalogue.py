@@ -1,9 +1,11 @@
 import json
+import os
 import re
 import sys
 
 import pytest
 
+from tests import support
 from unifiedqa_v2.cli.main import main
 
 ROW = json.dumps({"question": "is it", "title": "T", "passage": "P", "answer": True}) + "\n"
@@ -68,6 +70,8 @@ def test_a_task_is_described_in_full(uqa):
         ("prepare boolk --from files", "did you mean boolq"),
         ("prepare boolq --from nowhere", "nowhere is not a folder"),
         ("prepare drop --from files", "drop: found no drop_dataset_train.json"),
+        ("show sg://bucket/a.csv", "sg://bucket/a.csv: cannot be opened"),
+        ("show files/boolq", "not a folder or a pipe"),
         ("tasks squad", "did you mean squad2"),
     ],
 )
@@ -75,3 +79,38 @@ def test_a_mistake_is_one_line(uqa, command, message):
     status, out, err = uqa(command)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_data_folder_that_cannot_be_written_is_named_once(uqa):
+    status, _, err = uqa("prepare unifiedqa_v1 --from files --data-dir files/boolq/dev.jsonl/x")
+    assert (status, err.count("\n")) == (2, 1)
+    assert "cannot write to files/boolq/dev.jsonl/x: Not a directory" in err
+
+
+def test_show_leaves_out_the_tasks_that_are_not_prepared(uqa, tmp_path, monkeypatch):
+    (tmp_path / "mixtures.toml").write_text('pair = ["boolq", "drop"]')
+    monkeypatch.setenv("UQA_CARDS", str(tmp_path))
+    uqa("prepare boolq --from files")
+    assert "leave them out with --without" in uqa("show pair")[2]
+    assert uqa("show pair --without drop")[1].startswith("boolq 0 (yes_no)")
+
+
+def test_output_is_utf_8_in_any_locale(tmp_path):
+    (tmp_path / "a.csv").write_text("question\nWho is Zoë?\n", encoding="utf-8")
+    env = {"PYTHONIOENCODING": "ascii"}
+    assert "who is zoë?" in support.uqa("show", tmp_path / "a.csv", env=env).stdout
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = support.uqa("tasks", "boolq", stdout=writing, env={"PYTHONUNBUFFERED": ""}, expect=1)
+    os.close(writing)
+    assert done.stderr == ""
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_to_a_full_disk_is_one_line():
+    with open("/dev/full", "w") as full:
+        done = support.uqa("tasks", "boolq", stdout=full, env={"PYTHONUNBUFFERED": ""}, expect=1)
+    assert done.stderr == "uqa: [Errno 28] No space left on device\n"

@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns a user's mistake into one line."""
 
+import io
 import logging
 import os
 import re
@@ -52,6 +53,7 @@ _MISTAKES = (
 
 def main() -> None:
     _set_up_logging()
+    _set_up_output()
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     try:
@@ -76,15 +78,26 @@ def _set_up_logging() -> None:
     logging.getLogger("unifiedqa_v2").setLevel(logging.INFO)
     # Orbax abandons its other writes when one fails, and the failure itself is reported.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
+
+
+def _set_up_output() -> None:
+    """What we print is JSON Lines or a user's own text, so UTF-8 whatever the locale."""
     if os.environ.get("UQA_COORDINATOR"):
         # The library that connects CPU processes reports on standard output, among the answers.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
+        # By line, so that a closed pipe shows in the command, not as noise while Python exits.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, line_buffering=True)
 
 
 def _fail(code: int) -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # The failure was to write there, and Python would report it again as it exits.
+        sys.stdout = io.StringIO()
     if os.environ.get("UQA_COORDINATOR"):
         # At a normal exit JAX waits for the other processes, which are waiting for this one.
-        sys.stdout.flush()
         os._exit(code)
     sys.exit(code)

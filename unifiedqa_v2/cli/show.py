@@ -20,6 +20,7 @@ def show(
         bool,
         typer.Option("--json", help="Every example as a line of JSON, not only a few."),
     ] = False,
+    without: options.Without = None,
     data_dir: options.DataDir = None,
     index_base: options.IndexBase = None,
 ) -> None:
@@ -30,7 +31,9 @@ def show(
     from unifiedqa_v2.datasets.sources import Selection
     from unifiedqa_v2.qa.encoding import input_text, target_text
 
-    selection = Selection(names=[name], data_dir=data_dir, index_base=index_base)
+    selection = Selection(
+        names=[name], without=without or (), data_dir=data_dir, index_base=index_base
+    )
     if split is None and selection.prepared_sources("train"):
         split = "train"
     for source in selection.sources(split):
