@@ -200,6 +200,12 @@ def test_another_vocabulary(small_vocabulary_file):
     assert vocabulary != tasks.DEFAULT_VOCABULARY
 
 
+def test_a_cached_vocabulary_needs_no_network(monkeypatch):
+    path = tasks.DEFAULT_VOCABULARY.sentencepiece_model_file
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    assert LazyVocabulary().sentencepiece_model_file == path
+
+
 def test_the_default_vocabulary_can_come_from_the_environment(small_vocabulary_file, monkeypatch):
     monkeypatch.setenv("UQA_VOCABULARY", small_vocabulary_file)
     assert LazyVocabulary() == seqio.SentencePieceVocabulary(small_vocabulary_file, 100)

@@ -39,18 +39,23 @@ def dataset(
     def read(block: tf.Tensor) -> tf.data.Dataset:
         types = [dtype for spec in specs.values() for dtype in (spec.dtype, tf.int64)]
         flat = (tf.ensure_shape(t, [None]) for t in tf.numpy_function(arrays, [block], types))
-        columns = {}
+        cells, listed = {}, {}
         for name, spec in specs.items():
             values, lengths = next(flat), next(flat)
-            ragged = spec == TEXTS
-            columns[name] = tf.RaggedTensor.from_row_lengths(values, lengths) if ragged else values
-        return tf.data.Dataset.from_tensor_slices(columns)
+            if spec == TEXTS:
+                listed[name], cells[name] = values, (tf.cumsum(lengths, exclusive=True), lengths)
+            else:
+                cells[name] = values
+
+        # Slices of a ragged tensor would make TensorFlow log pages of failed type inference.
+        def with_lists(row: dict[str, Any]) -> dict[str, tf.Tensor]:
+            spans = {name: row[name] for name in listed}
+            return row | {name: listed[name][at : at + n] for name, (at, n) in spans.items()}
+
+        return tf.data.Dataset.from_tensor_slices(cells).map(with_lists)
 
     order = tf.data.Dataset.range(blocks.start, blocks.stop)
-    if shuffle:
-        rows = order.shuffle(max(len(blocks), 1), seed).interleave(read, _OPEN_BLOCKS)
-        rows = rows.shuffle(_OPEN_BLOCKS * BLOCK_SIZE, seed)
-    else:
-        rows = order.flat_map(read)
-    # Slices of ragged tensors are plain tensors, but only a map makes their specs say so.
-    return rows.map(dict)
+    if not shuffle:
+        return order.flat_map(read)
+    rows = order.shuffle(max(len(blocks), 1), seed).interleave(read, _OPEN_BLOCKS)
+    return rows.shuffle(_OPEN_BLOCKS * BLOCK_SIZE, seed)

@@ -6,6 +6,7 @@ import huggingface_hub
 import seqio
 
 _EXTRA_IDS = 100
+_STANDARD_FILE = ("google-t5/t5-small", "spiece.model")
 
 
 class LazyVocabulary(seqio.SentencePieceVocabulary):
@@ -20,9 +21,7 @@ class LazyVocabulary(seqio.SentencePieceVocabulary):
     @property
     def _sentencepiece_model_file(self) -> str:
         if not self._path:
-            self._path = os.environ.get("UQA_VOCABULARY") or huggingface_hub.hf_hub_download(
-                "google-t5/t5-small", "spiece.model"
-            )
+            self._path = os.environ.get("UQA_VOCABULARY") or _standard_file()
         return self._path
 
     @_sentencepiece_model_file.setter
@@ -34,3 +33,9 @@ class LazyVocabulary(seqio.SentencePieceVocabulary):
         return other is self or (
             isinstance(other, seqio.SentencePieceVocabulary) and other.sp_model == self.sp_model
         )
+
+
+def _standard_file() -> str:
+    """`hf_hub_download` alone would ask the Hub for a newer copy each time."""
+    cached = huggingface_hub.try_to_load_from_cache(*_STANDARD_FILE)
+    return cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(*_STANDARD_FILE)
