@@ -27,6 +27,8 @@ def opened(path: str) -> Iterator[Any]:
     try:
         with sys.stdin.buffer if path == STANDARD_INPUT else open_binary(path) as file:
             yield file
+    except FileNotFoundError:
+        raise UserError(f"{path}: there is no such file") from None
     except OSError as error:
         raise UserError(f"{path}: cannot be read: {error.strerror or error}") from error
 
