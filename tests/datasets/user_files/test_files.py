@@ -129,7 +129,7 @@ def test_the_class_labels_of_hugging_face(tmp_path):
 def test_a_remote_file():
     fsspec.filesystem("memory").pipe("/bucket/a.csv", CSV.encode())
     assert list(read_examples("memory://bucket/a.csv")) == EXPECTED
-    with pytest.raises(UserError, match=r"b\.csv: there is no such file"):
+    with pytest.raises(UserError, match=r"b\.csv: cannot be read: No such file"):
         next(read_examples("memory://bucket/b.csv"))
     with pytest.raises(UserError, match=r"sg://bucket/a\.csv: cannot be opened"):
         next(read_examples("sg://bucket/a.csv"))
@@ -220,7 +220,7 @@ def test_names_the_file_the_line_and_the_cause(read, name, content, cause):
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(UserError, match=r"a\.csv: there is no such file"):
+    with pytest.raises(UserError, match=r"a\.csv: cannot be read: No such file"):
         next(read_examples(tmp_path / "a.csv"))
 
 

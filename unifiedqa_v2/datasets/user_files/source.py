@@ -28,7 +28,7 @@ def opened(path: str) -> Iterator[Any]:
         with sys.stdin.buffer if path == STANDARD_INPUT else open_binary(path) as file:
             yield file
     except FileNotFoundError:
-        raise UserError(f"{path}: there is no such file") from None
+        raise UserError(f"{path}: cannot be read: No such file") from None
     except OSError as error:
         raise UserError(f"{path}: cannot be read: {error.strerror or error}") from error
 
