@@ -3,8 +3,9 @@
 Dimensions: b batch, h heads, q queries, t keys, k head size, d model size.
 """
 
-import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from unifiedqa_v2.model.sharding import partition
 
 # Finite, so that a padding query that may see no key gives numbers, which nothing reads.
 _MASKED = -1e10
+_SCORES_IN_CACHE = 2**22
 _SEGMENT_BASE = 8
 # Far below any score, yet small enough that a kernel's running maximum keeps its precision.
 _ACROSS_SEGMENTS = -(2.0**14)
@@ -43,22 +45,56 @@ def _plain(
     return attend(query, key, value, bias_hqt, visible)
 
 
+def _exponentials(
+    query: jax.Array, key: jax.Array, bias_hqt: jax.Array, segments: jax.Array
+) -> jax.Array:
+    """One row's attention weights, not yet divided by their sum."""
+    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    scores = scores + bias_hqt + jnp.where(segments[:, None] == segments, 0, _MASKED)
+    return jnp.exp(scores - scores.max(-1, keepdims=True))
+
+
+@jax.custom_vjp
 def _blocked(
     query: jax.Array, key: jax.Array, value: jax.Array, bias_hqt: jax.Array, segments_bt: jax.Array
 ) -> jax.Array:
-    """One row at a time, and again for the gradient, so that the scores stay in a CPU's cache."""
+    """A few rows at a time, so that the scores stay in a CPU's cache."""
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
     def attend_row(row: tuple[jax.Array, ...]) -> jax.Array:
-        query, key_hkt, value, segments = row
-        apart = jnp.where(segments[:, None] == segments, 0, _MASKED)
-        scores = jnp.matmul(query, key_hkt, preferred_element_type=jnp.float32) + bias_hqt + apart
-        return jax.nn.softmax(scores).astype(value.dtype) @ value
+        query, key, value, segments = row
+        weights = _exponentials(query, key, bias_hqt, segments)
+        return (weights @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
 
-    rows = (query, key.swapaxes(2, 3), value, segments_bt)
-    return jax.lax.scan(lambda _, row: (None, attend_row(row)), None, rows, unroll=len(query) <= 2)[
-        1
-    ]
+    rows = min(len(query), max(1, _SCORES_IN_CACHE // bias_hqt.size))
+    return jax.lax.map(attend_row, (query, key, value, segments_bt), batch_size=rows)
+
+
+def _blocked_forward(*inputs: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    mixed = _blocked(*inputs)
+    return mixed, (*inputs, mixed)
+
+
+def _blocked_backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple[Any, ...]:
+    """Works the weights out again, a row at a time. No product transposes a square."""
+    query, key, value, bias_hqt, segments_bt, mixed = saved
+    # Or XLA would fold the transposition into the product, and choose a slower kernel.
+    laid_out = jax.lax.optimization_barrier
+
+    def add_row(d_bias: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
+        query, key, value, segments, mixed, d_mixed = row
+        weights = _exponentials(query, key, bias_hqt, segments)
+        d_sums = d_mixed / weights.sum(-1, keepdims=True)
+        d_scores = weights * (d_sums @ laid_out(value.mT) - (d_sums * mixed).sum(-1, keepdims=True))
+        d_key = laid_out(laid_out(query.mT) @ d_scores).mT
+        d_value = laid_out(laid_out(d_sums.mT) @ weights).mT
+        return d_bias + d_scores, [d.astype(key.dtype) for d in (d_scores @ key, d_key, d_value)]
+
+    rows = (query, key, value, segments_bt, mixed, d_mixed)
+    d_bias, by_row = jax.lax.scan(add_row, jnp.zeros_like(bias_hqt), rows)
+    return *by_row, d_bias, None
+
+
+_blocked.defvjp(_blocked_forward, _blocked_backward)
 
 
 def _fused(
@@ -96,7 +132,11 @@ def _fused(
     return mixed.swapaxes(1, 2)[..., :head_dim]
 
 
-KERNELS = {"plain": _plain, "blocked": _blocked, "fused": _fused}
+KERNELS: dict[str, Callable[..., jax.Array]] = {
+    "plain": _plain,
+    "blocked": _blocked,
+    "fused": _fused,
+}
 
 
 def attend_within_segments(

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import psutil
@@ -16,6 +17,9 @@ from unifiedqa_v2.model.sharding import count_slices
 _HEARTBEAT_SECONDS = 60
 # The rest of an accelerator's memory is for its runtime and for communication.
 USABLE_MEMORY = 0.9
+# An accelerator's compiler orders its work to save memory. The CPU's does so only when asked,
+# and then finds more of its arrays still in the cache.
+SAVING_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.config import Execution, T5Config
+from unifiedqa_v2.model.devices import SAVING_MEMORY
 from unifiedqa_v2.model.dropout import Dropout
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.sharding import constrain, sharding
@@ -77,7 +78,10 @@ class TrainStep:
         self.abstract_state = State(weights, moments)
         shardings = jax.tree.map(lambda array: array.sharding, self.abstract_state)
         self.jitted = jax.jit(
-            self._update, donate_argnums=0, out_shardings=(shardings, sharding(mesh))
+            self._update,
+            donate_argnums=0,
+            out_shardings=(shardings, sharding(mesh)),
+            compiler_options=SAVING_MEMORY if mesh.devices.flat[0].platform == "cpu" else None,
         )
 
     def initial_state(self, weights: Weights) -> State:
