@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.ours import operations
 from benchmarks.workload import INPUT_LENGTH, TARGET_LENGTH, Pair, timed
 from unifiedqa_v2.inference.batching import ROUND_TOKENS, encode_in_groups
-from unifiedqa_v2.inference.decoding import greedy
+from unifiedqa_v2.inference.greedy import greedy
 from unifiedqa_v2.inference.programs import Programs
 from unifiedqa_v2.model import attention, devices
 from unifiedqa_v2.model.config import Lengths
@@ -114,10 +114,11 @@ class _CountingDown:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.programs, name)
 
-    def step(self, tokens: np.ndarray, position: int, *arguments: Any) -> Any:
-        _, scores = self.programs.step(tokens, position, *arguments)
-        following = np.maximum(tokens - 1, 1) if position else np.resize(self.lengths, len(tokens))
-        return following[:, None], scores
+    def step(self, tokens: np.ndarray, positions: np.ndarray, *arguments: Any) -> Any:
+        _, scores = self.programs.step(tokens, positions, *arguments)
+        first = np.resize(self.lengths, len(tokens))
+        left = np.where(positions > 0, tokens[:, 0] - 1, first)
+        return np.maximum(left[:, None] - np.arange(tokens.shape[1]), 1)[..., None], scores
 
 
 def answer(size: str, kernel: str, pairs: list[Pair]) -> str:

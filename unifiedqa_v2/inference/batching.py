@@ -32,11 +32,15 @@ class Sizes:
 
     encoder_tokens: int
     decoder_rows: int
+    # Up to this many tokens, much of a decoder step's time goes on reading the weights.
+    spare_tokens: int
     scored_chunks: int
 
 
-CPU_SIZES = Sizes(encoder_tokens=1024, decoder_rows=512, scored_chunks=32)
-ACCELERATOR_SIZES = Sizes(encoder_tokens=8192, decoder_rows=256, scored_chunks=128)
+CPU_SIZES = Sizes(encoder_tokens=1024, decoder_rows=512, spare_tokens=64, scored_chunks=32)
+ACCELERATOR_SIZES = Sizes(
+    encoder_tokens=8192, decoder_rows=256, spare_tokens=128, scored_chunks=128
+)
 
 
 def sizes_for(programs: Programs) -> Sizes:
@@ -64,6 +68,7 @@ class Encoded:
     """A group of inputs, as places in a pool of encoded tokens."""
 
     programs: Programs
+    tokens: list[Tokens]
     pool: jax.Array
     starts: np.ndarray
     lengths: np.ndarray
@@ -94,7 +99,11 @@ def encode_in_groups(
         group = order[first : first + size]
         # A pooled memory reads no padding, so one shape serves all the groups.
         longest = padded_length(int(lengths.max() if programs.pooled else lengths[group[0]]))
-        yield group.tolist(), Encoded(programs, pool, starts[group], lengths[group], longest)
+        tokens = [inputs[index] for index in group]
+        yield (
+            group.tolist(),
+            Encoded(programs, tokens, pool, starts[group], lengths[group], longest),
+        )
 
 
 def _encode(

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from unifiedqa_v2.inference.batching import Encoded
-from unifiedqa_v2.inference.decoding import Decoder, Generation
+from unifiedqa_v2.inference.decoder import Decoder, Generation
 from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID
 
 
@@ -51,8 +51,9 @@ def beam_search(encoded: Encoded, max_length: int, beams: int) -> list[list[Gene
     decoder = Decoder(encoded, max_length)
     searches = live = [_Search(beams, max_length, [Generation([], 0.0)]) for _ in encoded.starts]
     while live:
-        last = [(beam.tokens or [PAD_ID])[-1] for search in live for beam in search.running]
-        tokens, scores = decoder.step(np.array(last), best=2 * beams)
+        prefixes = [[PAD_ID, *beam.tokens] for search in live for beam in search.running]
+        last, positions = np.array([(prefix[-1], len(prefix) - 1) for prefix in prefixes]).T
+        tokens, scores = (x[:, 0] for x in decoder.step(last[:, None], positions, 2 * beams))
         rows, going_on, first = [], [], 0
         for search in live:
             own = slice(first, first + len(search.running))

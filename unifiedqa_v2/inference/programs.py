@@ -3,10 +3,11 @@
 All layers of a stack share one program, so a new shape compiles in a fraction of a second
 however deep the model is, and no weight is ever copied out of a stack of layers.
 
-Dimensions: b examples, t input length, d model size, n tokens in the pool.
+Dimensions: b examples, q tokens read in a step, t input length, d model size, n tokens in the pool.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,8 @@ from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.t5 import T5, causal_context
+
+_BLOCK_TOKENS = 128
 
 
 class Programs:
@@ -59,12 +62,15 @@ class Programs:
         return self._store(pool_nd, x, start)
 
     def step(
-        self, tokens_b: Any, position: int, caches: list[jax.Array], memory: Memory, best: int
+        self, tokens_bq: Any, positions_b: Any, caches: list[jax.Array], memory: Memory, best: int
     ) -> tuple[jax.Array, jax.Array]:
-        """The `best` next tokens of each row, and their log-probabilities. Updates `caches`."""
-        y, bias, on_device = self._begin_step(tokens_b, position, caches[0].shape[1])
+        """Reads each row's tokens from its position on, and updates `caches`.
+
+        Gives the `best` tokens that may follow each, and their log-probabilities.
+        """
+        y, context = self._begin_step(tokens_bq, positions_b, caches[0].shape[1])
         for index, layer in enumerate(self.decoder_steps):
-            y, caches[index] = layer(y, caches[index], on_device, bias, memory)
+            y, caches[index] = layer(y, caches[index], *context, memory)
         return self._best_tokens(y, best)
 
     def likelihoods(self, targets: Targets, memory: Memory) -> jax.Array:
@@ -108,17 +114,31 @@ def _store(norm: RMSNorm, pool_nd: jax.Array, x_btd: jax.Array, start: jax.Array
 
 
 def _begin_step(
-    entrance: tuple[Embeddings, RelativeBias], tokens_b: jax.Array, position: jax.Array, length: int
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+    entrance: tuple[Embeddings, RelativeBias],
+    tokens_bq: jax.Array,
+    positions_b: jax.Array,
+    length: int,
+) -> Any:
     embeddings, bias = entrance
-    return embeddings(tokens_b[:, None]), bias.row(position, length), position
+    positions_bq = positions_b[:, None] + jnp.arange(tokens_bq.shape[1])
+    distances = constrain(positions_bq[..., None] - jnp.arange(length), "batch")
+    return embeddings(tokens_bq), (positions_b, bias.behind(distances), distances[:, None] >= 0)
 
 
 def _best_tokens(embeddings: Embeddings, y: jax.Array, best: int) -> tuple[jax.Array, jax.Array]:
-    logits = embeddings.logits(y)[:, 0]
-    top, tokens = jax.lax.top_k(logits, best)
-    log_total = jnp.log(jnp.exp(logits - top[:, :1]).sum(-1, keepdims=True))
-    return constrain(tokens), constrain(top - top[:, :1] - log_total)
+    logits = jax.lax.collapse(embeddings.logits(y), 0, 2)
+    # The best tokens lie in the best blocks, and a block's maximum is far quicker than a top-k.
+    size = math.gcd(logits.shape[1], _BLOCK_TOKENS)
+    blocks = logits.reshape(len(logits), -1, size)
+    peaks, chosen = jax.lax.top_k(blocks.max(-1), min(best, blocks.shape[1]))
+    finalists = jnp.take_along_axis(blocks, chosen[..., None], 1)
+    top, places = jax.lax.top_k(jax.lax.collapse(finalists, 1), best)
+    tokens = jnp.take_along_axis(chosen, places // size, 1) * size + places % size
+    peak = peaks[:, :1]
+    scores = top - peak - jnp.log(jnp.exp(logits - peak).sum(-1, keepdims=True))
+    return constrain(tokens.reshape(*y.shape[:2], best)), constrain(
+        scores.reshape(*y.shape[:2], best)
+    )
 
 
 def _begin_reading(entrance: tuple[Embeddings, RelativeBias], targets: Targets) -> Any:

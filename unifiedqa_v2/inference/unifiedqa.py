@@ -16,7 +16,8 @@ from unifiedqa_v2.inference import answers
 from unifiedqa_v2.inference.answers import Answer
 from unifiedqa_v2.inference.batching import ROUND_INPUTS, ROUND_TOKENS, Encoded, encode_in_groups
 from unifiedqa_v2.inference.beams import beam_search
-from unifiedqa_v2.inference.decoding import Generation, greedy
+from unifiedqa_v2.inference.decoder import Generation
+from unifiedqa_v2.inference.greedy import greedy
 from unifiedqa_v2.inference.programs import Programs
 from unifiedqa_v2.inference.scoring import log_likelihoods
 from unifiedqa_v2.inference.windows import windows

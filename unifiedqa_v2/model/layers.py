@@ -164,18 +164,19 @@ class DecoderLayer(nnx.Module):
 
     def step(
         self,
-        y_b1d: jax.Array,
+        y_bqd: jax.Array,
         cache_btd: jax.Array,
-        position: jax.Array,
+        positions_b: jax.Array,
         bias: jax.Array,
+        visible: jax.Array,
         memory: Memory,
     ) -> tuple[jax.Array, jax.Array]:
-        """Reads one token. The cache holds self-attention's inputs at the positions before."""
-        normed = self.attention_norm(y_b1d)
-        cache_btd = jax.lax.dynamic_update_slice_in_dim(cache_btd, normed, position, 1)
-        visible = jnp.arange(cache_btd.shape[1]) <= position
-        y_b1d += self.attention(normed, PaddedMemory(cache_btd, visible, bias))
-        return self._finish(y_b1d, LayerMasks(), memory), constrain(cache_btd, "batch")
+        """Reads a few tokens. The cache holds self-attention's inputs at the positions before."""
+        normed = self.attention_norm(y_bqd)
+        write = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
+        cache_btd = constrain(jax.vmap(write)(cache_btd, normed, positions_b), "batch")
+        y_bqd += self.attention(normed, PaddedMemory(cache_btd, visible, bias))
+        return self._finish(y_bqd, LayerMasks(), memory), cache_btd
 
     def _finish(self, y_bqd: jax.Array, masks: LayerMasks, memory: Memory) -> jax.Array:
         attended = self.cross(self.cross_norm(y_bqd), memory, masks.memory_keys)

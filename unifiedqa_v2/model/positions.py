@@ -26,10 +26,10 @@ class RelativeBias(nnx.Module):
         skewed = jnp.tile(by_offset, length)[:, : length * (period - 1)]
         return skewed.reshape(-1, length, period - 1)[:, :, :length]
 
-    def row(self, position: jax.Array, length: int) -> jax.Array:
-        """[heads, 1, length], for the query at one position."""
-        by_offset = self._at(np.arange(1 - length, length))
-        return jax.lax.dynamic_slice_in_dim(by_offset, length - 1 - position, length, 1)[:, None]
+    def behind(self, distances_bqt: jax.Array) -> jax.Array:
+        """[batch, heads, queries, keys], for keys that lie this far before their query."""
+        by_distance = self._at(-np.arange(distances_bqt.shape[-1]))
+        return by_distance[:, jnp.maximum(distances_bqt, 0)].swapaxes(0, 1)
 
     def _at(self, offsets: np.ndarray) -> jax.Array:
         """The bias of keys that lie `offsets` after their query."""

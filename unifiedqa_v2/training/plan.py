@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from unifiedqa_v2.inference import batching
 from unifiedqa_v2.inference.programs import Programs
 from unifiedqa_v2.model.config import Lengths, T5Config
-from unifiedqa_v2.model.devices import Machine
+from unifiedqa_v2.model.devices import SAVING_MEMORY, Machine
 from unifiedqa_v2.model.layout import Layout, Overrides, inference_layout, training_layout
 from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs
@@ -27,10 +27,6 @@ from unifiedqa_v2.training.step import Hyperparameters, TrainStep
 
 # As in the UnifiedQA mixtures, with their padding.
 _TARGET_TOKENS_IN_A_ROW = 24
-# An accelerator's compiler orders its work to save memory. The CPU's does so only when asked.
-_COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +50,7 @@ def compile_training(
         make_batch(typical, shape),
     )
     with jax.set_mesh(mesh):
-        return step.jitted.lower(step.abstract_state, batch, 0).compile(_COMPILER_OPTIONS)
+        return step.jitted.lower(step.abstract_state, batch, 0).compile()
 
 
 def plan_training(
@@ -83,8 +79,9 @@ def plan_inference(
 
     def encode_and_step(weights: Any, pool: Any, inputs: Inputs, caches: Any, memory: Any) -> Any:
         programs = Programs(T5(shallow, weights, layout.execution), mesh)
-        tokens = jnp.zeros(len(caches[0]), jnp.int32)
-        return programs.encode_into(pool, 0, inputs), programs.step(tokens, 0, caches, memory, 1)
+        zeros = jnp.zeros(len(caches[0]), jnp.int32)
+        step = programs.step(zeros[:, None], zeros, caches, memory, 1)
+        return programs.encode_into(pool, 0, inputs), step
 
     shards, features = layout.mesh.batch_shards, config.emb_dim
     rows = sizes.decoder_rows * shards
@@ -107,7 +104,7 @@ def plan_inference(
     )
     with jax.set_mesh(mesh):
         lowered = jax.jit(encode_and_step, donate_argnums=1).lower(*arguments)
-        peak = _peak_bytes(lowered.compile(_COMPILER_OPTIONS))
+        peak = _peak_bytes(lowered.compile(SAVING_MEMORY))
     # Dropping finished rows copies the caches.
     others = _shard_bytes(abstract_weights(config, mesh, dtype)) - _shard_bytes(arguments[0])
     return Plan(layout, peak + others + 2 * config.num_decoder_layers * _shard_bytes(cache))
