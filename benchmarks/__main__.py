@@ -9,8 +9,10 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.workload import INPUT_LENGTH, alone, read_pairs, timed
+from unifiedqa_v2.__main__ import ALLOCATOR
 from unifiedqa_v2.model.formats import hub
 
 _ROWS = 8
@@ -49,6 +51,8 @@ class Benchmarks:
         if importlib.util.find_spec("t5x"):
             peer = "peers.t5x_train:tokens_per_second"
             rates["t5x"] = alone(peer, model, file, rows=_ROWS, steps=self.steps)
+            with mock.patch.dict(os.environ, GLIBC_TUNABLES=""):
+                rates["t5x, stock"] = alone(peer, model, file, rows=_ROWS, steps=self.steps)
         self._report(f"Train {model}", "tokens/s", rates, per_token)
 
     def answer(self, size: str) -> None:
@@ -139,6 +143,8 @@ def main() -> None:
     parser.add_argument("--questions", type=int, default=400)
     arguments = parser.parse_args()
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    # `uqa` sets this for itself. It speeds the peers up too, so they get it.
+    os.environ["GLIBC_TUNABLES"] = ALLOCATOR
 
     rate, torch_rate = alone("ours:matrix_rate"), alone("peers.with_transformers:matrix_rate")
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s in XLA, {torch_rate / 1e9:.0f} in PyTorch")

@@ -15,7 +15,7 @@ import sentencepiece
 from unifiedqa_v2.model.config import T5Config
 
 WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
-UQA = [sys.executable, "-c", "from unifiedqa_v2.cli.main import main; main()"]
+UQA = [sys.executable, "-m", "unifiedqa_v2"]
 # No two of its widths are equal, so that a transposed weight shows.
 TOY_CONFIG = T5Config(
     emb_dim=24,
