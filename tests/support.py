@@ -16,6 +16,8 @@ from unifiedqa_v2.model.config import T5Config
 
 WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
 UQA = [sys.executable, "-m", "unifiedqa_v2"]
+# The same as code, for a test that runs some of its own first.
+MAIN = "from unifiedqa_v2.cli.main import main; main()"
 # No two of its widths are equal, so that a transposed weight shows.
 TOY_CONFIG = T5Config(
     emb_dim=24,

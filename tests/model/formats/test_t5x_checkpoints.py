@@ -154,5 +154,5 @@ def test_an_export_never_holds_the_whole_model(tmp_path):
 def test_the_command_exports_without_tensorflow_or_t5x(checkpoint, tmp_path):
     hide = "import sys; sys.modules['tensorflow'] = sys.modules['t5x'] = None; "
     arguments = ["export", "--model", checkpoint, "--format", "t5x", "--out", tmp_path / "again"]
-    subprocess.run([sys.executable, "-c", hide + support.UQA[-1], *arguments], check=True)
+    subprocess.run([sys.executable, "-c", hide + support.MAIN, *arguments], check=True)
     assert_same(open_model(tmp_path / "again"), random_model(ORIGINAL))
