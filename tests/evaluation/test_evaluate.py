@@ -76,7 +76,7 @@ def interrupt(evaluate, asked, monkeypatch):
 
 def start_with(monkeypatch, code):
     """Commands that `support` starts run this first."""
-    monkeypatch.setattr(support, "UQA", [sys.executable, "-c", f"{code}\n{support.UQA[-1]}"])
+    monkeypatch.setattr(support, "UQA", [sys.executable, "-c", f"{code}\n{support.MAIN}"])
 
 
 def results(out="out"):
@@ -155,6 +155,15 @@ def test_a_runs_config_gives_the_model_and_its_training_file_shows_as_leaked(uqa
     assert found["setup"]["model"] == str(toy_run)
     assert found["tasks"]["train.jsonl"]["overlap"]["sources"] == {"train.jsonl": 12}
     assert max(int(row["id"][1:]) for row in predictions("train.jsonl")) > 1000
+
+
+def test_a_runs_damaged_records_do_not_cost_the_report(evaluate, toy_run, caplog):
+    shutil.copytree(toy_run, "run")
+    for name in ("metrics.jsonl", "config.gin"):
+        Path("run", name).write_text("A = ('\n")
+    assert "Overlap could not be checked" in evaluate("own.jsonl", model="run")
+    assert "metrics.jsonl is damaged" in caplog.text and "config.gin cannot be" in caplog.text
+    assert Path("out/report.html").exists()
 
 
 def test_a_recipe_is_accepted_and_its_omissions_apply_to_its_own_mixture(evaluate, prepare):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import statistics
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, GIN_FILE, METRICS_F
 
 _ASSUMED_MIXTURE = "unifiedqa_v2"
 _MOST_POINTS = 100
+
+_log = logging.getLogger(__name__)
 
 
 class TrainingData(NamedTuple):
@@ -64,15 +67,22 @@ def curves(run: epath.Path, step: int) -> dict[str, dict[int, float]]:
 
 
 def _lines(path: epath.Path) -> list[dict[str, Any]]:
-    # A run that is still training may be in the middle of the last line.
-    return [*map(json.loads, path.read_text().split("\n")[:-1])] if path.exists() else []
+    try:
+        # A run that is still training may be in the middle of the last line.
+        return [*map(json.loads, path.read_text().split("\n")[:-1])] if path.exists() else []
+    except ValueError:
+        _log.warning("%s is damaged, so the report lacks its curve", path)
+        return []
 
 
 def _selection(run: epath.Path) -> Selection:
     """Replaces the gin settings in force, which the command has read by now."""
-    if not (run / GIN_FILE).exists():
-        return Selection(names=())
     gin.external_configurable(Selection)
     gin.clear_config()
-    gin.parse_config((run / GIN_FILE).read_text(), skip_unknown=True)
-    return configuration.build(Selection)
+    try:
+        gin.parse_config((run / GIN_FILE).read_text(), skip_unknown=True)
+        return configuration.build(Selection)
+    # The file may be gone or edited, and gin raises many kinds of error.
+    except Exception:
+        _log.warning("%s cannot be read, so the run's own files are not found", run / GIN_FILE)
+        return Selection(names=())
