@@ -94,6 +94,13 @@ def test_forms_of_the_relations_file(tmp_path, name, text):
     assert files.read_relations(str(tmp_path / name)) == {"born": ["When, XXX?", "Year of XXX"]}
 
 
+def test_a_relation_spelt_in_two_ways_is_pointed_out(tmp_path, caplog):
+    (tmp_path / "r.csv").write_text("relation,template\nborn,XXX?\nBorn,XXX!\ndied,XXX.")
+    assert list(files.read_relations(str(tmp_path / "r.csv"))) == ["born", "Born", "died"]
+    [message] = caplog.messages
+    assert "'born' and 'Born'" in message
+
+
 @pytest.mark.parametrize(
     ("read", "name", "text", "message"),
     [
@@ -105,6 +112,7 @@ def test_forms_of_the_relations_file(tmp_path, name, text):
         (files.read_entities, "f.csv", "entity,body\nAnn,One", "no header .* 'entity,body'"),
         (files.read_entities, "f.jsonl", '{"entity": "A"}', "no column named text"),
         (files.read_entities, "f.csv", "entity,text\nA,b\ntext,entity", "line 3: .*another order"),
+        (files.read_entities, "f.jsonl", "// a comment", "line 1: not valid JSON"),
         (files.read_entities, "f.xlsx", "PK", "save the sheet as CSV"),
         (files.read_entities, "f.csv", "", "no rows of entity and text"),
         (files.read_entities, "f.csv", "entity,text,Text\nAnn,a,b", "line 1: two columns"),

@@ -111,6 +111,17 @@ def test_damage_is_noticed(run, tmp_path):
         Reader.load(epath.Path(copy))
 
 
+def test_a_checkpoint_that_is_cut_off_gives_one_line(run, built, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    for file in copy.glob("checkpoints/60/state/**/d/*"):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    arguments = ["--model", copy, "--out", tmp_path / "out", "--data-dir", built]
+    [line] = support.uqa(
+        "relations", "evaluate", "uwre_entity", *arguments, expect=2
+    ).stderr.splitlines()
+    assert "60 is damaged" in line
+
+
 @pytest.mark.parametrize(
     ("reader", "binding", "message"),
     [

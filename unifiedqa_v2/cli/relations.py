@@ -35,7 +35,7 @@ def build(
         str | None, typer.Option(metavar="DIR", help="SQuAD 1.1's folder. Default: download.")
     ] = None,
     fold: Annotated[int, typer.Option(help="Of UWRE's ten. A data folder holds one.")] = 0,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Of the splits and samples that are made.")] = 0,
     data_dir: options.DataDir = None,
 ) -> None:
     """Make the tasks: UWRE's splits and samples, UWRE+, the challenge set, SQuAD with negatives.
@@ -63,9 +63,9 @@ def train(
     glove: Annotated[
         str | None, typer.Option(metavar="FILE", help="Default: learn word vectors from scratch.")
     ] = None,
-    steps: int | None = None,
-    batch_size: int | None = None,
-    seed: int | None = None,
+    steps: Annotated[int | None, typer.Option(help="In all. Default: the model's own.")] = None,
+    batch_size: Annotated[int | None, typer.Option(help="Default: the model's own.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the weights and the data's order.")] = None,
     data_dir: options.DataDir = None,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,

@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import os
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TextIO, TypeVar
 
@@ -21,6 +22,8 @@ from unifiedqa_v2.qa.example import PLACEHOLDER
 
 MAX_TEMPLATES = 10_000
 
+# Under any other suffix, the content decides.
+_IS_JSON = {".json": True, ".jsonl": True, ".csv": False, ".tsv": False}
 _DELIMITERS = ",\t;|"
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _LONGEST_HEADER = 100_000
@@ -82,6 +85,11 @@ def read_relations(path: str) -> dict[str, list[str]]:
         count += len(templates)
         limits.check(path, count, MAX_TEMPLATES, "templates")
         found.setdefault(name, {}).update(dict.fromkeys(templates))
+    spellings: dict[str, str] = {}
+    for name in found:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if first != name:
+            _log.warning("%s: %r and %r are two relations, which vote apart", path, first, name)
     return {name: list(templates) for name, templates in found.items()}
 
 
@@ -125,7 +133,7 @@ def _rows(path: str, columns: Sequence[str]) -> Iterator[PlacedRow]:
     # The file is read only once, so that it may be a pipe.
     lines = itertools.dropwhile(lambda line: line[1].isspace(), lines)
     if first := next(lines, None):
-        is_json = suffix not in (".csv", ".tsv") and first[1].lstrip().startswith(("{", "["))
+        is_json = _IS_JSON.get(suffix, first[1].lstrip().startswith(("{", "[")))
         lines = itertools.chain([first], lines)
         yield from json_rows(path, lines) if is_json else _table_rows(path, lines, columns)
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
+import tensorstore
 from etils import epath
 from flax import traverse_util
 from jax.sharding import Mesh
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation.identity import run_folder
-from unifiedqa_v2.files import absolute
+from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.inference.answers import Answer, best_supported
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats import run as runs
@@ -145,13 +145,16 @@ def _read_weights(run: epath.Path, path: epath.Path) -> dict[str, np.ndarray]:
     folder = absolute(named[-1])
     try:
         sums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]["weights"]
-        on_host = {"weights": dict.fromkeys(sums, ocp.RestoreArgs(restore_type=np.ndarray))}
-        wanted = ocp.args.PyTreeRestore({"weights": sums}, on_host, partial_restore=True)
-        weights = ocp.PyTreeCheckpointer().restore(folder / "state", wanted)["weights"]
+        # Not through Orbax, whose abandoned reads trail a failure with tracebacks.
+        base = f"{'' if is_remote(folder) else 'file://'}{folder}/state/"
+        weights = {}
+        for name in sums:
+            store = {"driver": "ocdbt", "base": base, "path": f"weights.{name}"}
+            array = tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result()
+            weights[name] = array.read().result()
         if {name: int(runs.checksum(array)) for name, array in weights.items()} != sums:
             raise ValueError("its arrays do not match their checksums")
-    # Orbax wraps whatever its reader raises in a plain Exception.
-    except Exception as error:
+    except (ValueError, OSError) as error:
         cause = str(error).partition("\n")[0].partition(" [")[0]
         raise UserError(f"{folder} is damaged; name an older checkpoint: {cause}") from None
     return weights
