@@ -13,12 +13,15 @@ from unifiedqa_v2.training.stream import Position, RowStream
 # Enough batches to cover the packing of the stream's next window.
 _BATCHES_AHEAD = 16
 _SAMPLED_ROWS = 3072
+# Grain takes about 15 ms to shuffle a pass over the data, however little data there is.
+_SAMPLED_WINDOWS = 32
 _FEWEST_SAMPLED_STEPS = 8
 
 
 def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[Fed]:
     # Sampled from the stream's beginning, so that a resumed run computes with the same shapes.
-    sampled = max(_FEWEST_SAMPLED_STEPS, _SAMPLED_ROWS // stream.rows)
+    sampled_rows = min(_SAMPLED_ROWS, _SAMPLED_WINDOWS * len(stream.window(0)))
+    sampled = max(_FEWEST_SAMPLED_STEPS, sampled_rows // stream.rows)
     shape = fit_shape(
         [rows for rows, _ in itertools.islice(stream.steps(Position()), sampled)],
         length=stream.length,
