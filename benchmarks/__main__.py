@@ -40,7 +40,8 @@ class Benchmarks:
         pairs = read_pairs(file)
         tokens = sum(len(part) for pair in pairs for part in pair)
         per_token = 3 * alone("ours:operations", model, pairs) / tokens
-        rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=self.steps)}
+        # So that all are timed for about as long, and a stall of the machine costs each alike.
+        rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=3 * self.steps)}
         rates["transformers"] = alone(
             "peers.with_transformers:train",
             model,
@@ -139,7 +140,7 @@ def main() -> None:
     parser.add_argument("workload", type=Path, help="a folder with train.tsv and infer.tsv")
     parser.add_argument("--only", action="append", choices=names)
     parser.add_argument("--size", action="append", choices=["small", "base"])
-    parser.add_argument("--steps", type=int, default=6, help="timed training steps")
+    parser.add_argument("--steps", type=int, default=6, help="the peers' timed training steps")
     parser.add_argument("--questions", type=int, default=400)
     arguments = parser.parse_args()
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}

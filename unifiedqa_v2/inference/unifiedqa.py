@@ -75,6 +75,7 @@ class UnifiedQA:
         """Loads a model onto all devices. See `open_model` for the names that it takes."""
         devices.join_processes()
         devices.keep_compilations()
+        devices.keep_working_memory()
         stored = model if isinstance(model, StoredModel) else open_model(model)
         machine = devices.Machine.of(jax.devices())
         layout = inference_layout(stored.config, machine, overrides or Overrides())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 
 from unifiedqa_v2 import locations
@@ -60,6 +61,14 @@ def keep_compilations() -> None:
         jax.config.update("jax_compilation_cache_dir", str(locations.cache_dir() / "compiled"))
         # Inference is made of many small programs, each below the default threshold.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def keep_working_memory() -> None:
+    """Has glibc reuse blocks of up to 32 MiB, which it learns to do from one that is freed.
+
+    `uqa` tells it so as it starts, which a library cannot.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def join_processes() -> None:
