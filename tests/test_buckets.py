@@ -12,9 +12,7 @@ from tests import bucket, support
 
 ROOT = f"gs://{bucket.NAME}"
 # A lease of ten seconds would make the refusal of a second run take most of this test's time.
-UQA_WITH_SHORT_LEASE = (
-    "from unifiedqa_v2 import locks; locks._LEASE_SECONDS = 0.5; " + support.UQA[-1]
-)
+UQA_WITH_SHORT_LEASE = "from unifiedqa_v2 import locks; locks._LEASE_SECONDS = 0.5; " + support.MAIN
 
 
 @pytest.fixture

@@ -13,13 +13,14 @@ from etils import epath
 from unifiedqa_v2 import files, tasks
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.formats import t5x
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
 
 
 def absolute(path: str) -> str:
     """Orbax refuses a relative path, and t5x finds that out only when it first saves."""
-    return os.fspath(files.absolute(epath.Path(path).expanduser()))
+    return os.fspath(files.absolute(user_path(path)))
 
 
 def checkpoint(name: str | None, public: Mapping[str, str]) -> str | tuple[()]:

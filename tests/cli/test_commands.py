@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests import support
+from unifiedqa_v2.__main__ import ALLOCATOR
 from unifiedqa_v2.cli import main
 
 
@@ -36,6 +37,8 @@ def mistake(monkeypatch, capsys, tmp_path):
         (["absent.csv"], "absent.csv: there is no such file"),
         (["q.jsonl", "--model", "./nowhere"], "no model at ./nowhere"),
         (["q.jsonl"], "name a model"),
+        (["boolq", "--data-dir", "sg://data"], "sg://data: a path is local, or starts with gs://"),
+        (["race", "uwre_entity"], "run `uqa prepare race` and `uqa relations build`"),
         (["q.jsonl", "--gin.TRAIN_STEP=5"], "TRAIN_STEP; did you mean TRAIN_STEPS"),
         (["q.jsonl", "--gin.TrainConfig.stepz=5"], "'stepz'"),
         (["q.jsonl", "--gin.TRAIN_STEPS=many"], "TRAIN_STEPS must be of type int, not 'many'"),
@@ -104,6 +107,40 @@ def test_ctrl_c_leaves_the_output_as_it_was_and_a_closed_pipe_is_quiet(toy_run, 
     process.stdout.readline()
     process.stdout.close()
     assert process.stderr.read() == "" and process.wait() == 1
+
+
+def test_a_link_does_not_hide_that_the_output_is_the_questions(mistake, tmp_path):
+    (tmp_path / "link.jsonl").symlink_to(support.write_questions(tmp_path / "q.jsonl", 3))
+    assert "would overwrite" in mistake("answer", "link.jsonl", "--output", "q.jsonl")
+
+
+def test_ctrl_c_is_not_lost_in_a_callback():
+    program = """
+import time, weakref
+from unifiedqa_v2.cli.main import app, main
+@app.command()
+def wait():
+    def interrupted(_): raise KeyboardInterrupt
+    kept = set(); held = weakref.ref(kept, interrupted); del kept
+    time.sleep(60)
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "wait"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets glibc's allocator")
+def test_the_command_restarts_once_with_its_allocator_and_the_users_settings_last():
+    program = """
+import os, sys
+from unifiedqa_v2.cli import main
+main.main = lambda: print(os.environ["GLIBC_TUNABLES"], sys.argv[1])
+from unifiedqa_v2.__main__ import start
+start()
+"""
+    own = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=0"}
+    printed = subprocess.check_output([sys.executable, "-c", program, "a b"], env=own, text=True)
+    assert printed == f"{ALLOCATOR}:glibc.malloc.hugetlb=0 a b\n"
 
 
 def test_show_gives_what_the_model_sees(tmp_path):

@@ -1,5 +1,6 @@
 """Weights in and out of Hugging Face's files."""
 
+import dataclasses
 import json
 import os
 import pickle
@@ -168,3 +169,25 @@ def test_a_run_from_a_later_release_is_refused(toy_run, tmp_path):
     (run / "run.json").write_text(json.dumps(manifest | {"format_version": 2}))
     with pytest.raises(UserError, match="format version 2"):
         open_model(run)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("run.json", lambda _: b"[1]", "run.json is damaged"),
+        ("run.json", lambda text: text.replace(b"emb_dim", b"width"), "run.json is damaged"),
+        ("spiece.model", lambda content: content[:1000], "spiece.model is damaged"),
+        ("spiece.model", lambda _: b"", "not a vocabulary for T5"),
+        ("spiece.model", lambda content: content.replace(b"<unk>", b"<unq>"), "trained with"),
+    ],
+)
+def test_a_damaged_run_is_named(name, damage, message, toy_run, tmp_path):
+    run = shutil.copytree(toy_run, tmp_path / "run")
+    (run / name).write_bytes(damage((run / name).read_bytes()))
+    with pytest.raises(UserError, match=message):
+        open_model(run)
+
+
+def test_a_vocabulary_larger_than_the_embedding_is_refused():
+    with pytest.raises(UserError, match="room for 10 pieces"):
+        support.random_model(dataclasses.replace(support.TOY_CONFIG, vocab_size=10))

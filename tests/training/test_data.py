@@ -93,7 +93,7 @@ def test_the_batch_and_the_steps_suit_the_data(count, rows, passes, toy_gin, tmp
 def test_a_catalogue_task_trains_and_is_evaluated_without_tensorflow(
     boolq, train_command, tmp_path
 ):
-    blocked = "import sys; sys.modules.update(tensorflow=None, seqio=None); " + support.UQA[-1]
+    blocked = "import sys; sys.modules.update(tensorflow=None, seqio=None); " + support.MAIN
     command = train_command(tmp_path, file="uqa_boolq", steps=2, evaluate=True)
     subprocess.run([sys.executable, "-c", blocked, *map(str, command)], check=True)
     assert "boolq" in support.read_lines(tmp_path / "evaluations.jsonl")[-1]["scores"]

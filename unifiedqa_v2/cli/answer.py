@@ -42,7 +42,7 @@ def answer(
     """
     if (file is None) == (question is None) or (file and (option or context)):
         raise UserError("give either a file, or a question with -q and perhaps -o and -c")
-    if file and output and os.path.abspath(file) == os.path.abspath(output):
+    if file and output and os.path.realpath(file) == os.path.realpath(output):
         raise UserError(f"--output would overwrite the questions in {file}")
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples

@@ -27,9 +27,9 @@ def load_configured_model() -> "UnifiedQA":
 @contextlib.contextmanager
 def opened(path: str | None) -> Iterator[TextIO]:
     import fsspec
-    from etils import epath
 
     from unifiedqa_v2.files import drafting
+    from unifiedqa_v2.locations import user_path
 
     if path is None:
         yield sys.stdout
@@ -41,7 +41,7 @@ def opened(path: str | None) -> Iterator[TextIO]:
             yield stream
     else:
         with (
-            drafting(epath.Path(path)) as draft,
+            drafting(user_path(path)) as draft,
             fsspec.open(str(draft), "w", encoding="utf-8") as file,
         ):
             yield file

@@ -44,12 +44,10 @@ def prepare(
 
     Example: uqa prepare arc_easy arc_hard --from ~/Downloads/ARC-V1-Feb2018-2
     """
-    from etils import epath
-
     from unifiedqa_v2 import locations
     from unifiedqa_v2.datasets import listing, preparation
 
-    source = epath.Path(source_dir).expanduser() if source_dir else None
+    source = locations.user_path(source_dir) if source_dir else None
     names = names or ([source.resolve().name] if source else [])
     if not names:
         raise UserError("name a task or mixture to prepare; `uqa tasks` lists them")

@@ -114,12 +114,11 @@ def compare(
 
     Example: uqa compare scores/v1 scores/v2 --out scores/v2-against-v1
     """
-    from etils import epath
-
     from unifiedqa_v2.evaluation import comparison, report, results, summaries, tables
     from unifiedqa_v2.files import write_whole
+    from unifiedqa_v2.locations import user_path
 
-    folder = epath.Path(out).expanduser() if out else None
+    folder = user_path(out) if out else None
     if folder and (folder / results.RESULTS_FILE).exists():
         raise UserError(f"{out} holds an evaluation, whose report would be lost: choose another")
     compared = comparison.compare(first, second, names, paper=paper)

@@ -17,24 +17,26 @@ class ExportFormat(enum.StrEnum):
 
 def export(
     model: options.Model,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty local folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty local folder.")],
     format: Annotated[ExportFormat, typer.Option()] = ExportFormat.HF,
 ) -> None:
     """Write a model's weights for other tools.
 
     Example: uqa export --model runs/mine --format hf --out mine-hf
     """
-    from etils import epath
-
-    from unifiedqa_v2.files import drafting
+    from unifiedqa_v2.files import drafting, is_remote
+    from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.model.formats.huggingface import write_huggingface
     from unifiedqa_v2.model.formats.t5x import write_t5x
     from unifiedqa_v2.model.loading import open_model
 
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+    folder = user_path(out)
+    if is_remote(folder):
+        raise UserError(f"{out}: export to a local folder, and then copy it")
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UserError(f"{out} already exists, and is not an empty folder")
     stored = open_model(model or "")
     write = {ExportFormat.HF: write_huggingface, ExportFormat.T5X: write_t5x}[format]
-    with drafting(epath.Path(out.resolve())) as draft:
+    with drafting(folder.resolve()) as draft:
         draft.mkdir(parents=True)
         write(stored, Path(draft))

@@ -4,7 +4,9 @@ import io
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import traceback
 import warnings
 
@@ -54,6 +56,7 @@ _MISTAKES = (
 def main() -> None:
     _set_up_logging()
     _set_up_output()
+    sys.unraisablehook = _repeat_interruption
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     try:
@@ -89,6 +92,15 @@ def _set_up_output() -> None:
     elif isinstance(sys.stdout, io.TextIOWrapper):
         # By line, so that a closed pipe shows in the command, not as noise while Python exits.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, line_buffering=True)
+
+
+def _repeat_interruption(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a callback, such as JAX's at each garbage collection."""
+    if isinstance(unraisable.exc_value, KeyboardInterrupt):
+        # After a moment, or it would land in this hook.
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def _fail(code: int) -> None:

@@ -42,13 +42,11 @@ def build(
 
     Example: uqa relations build --uwre ~/zeroshot --fold 3 --data-dir data/fold3
     """
-    from etils import epath
-
     from unifiedqa_v2 import locations
     from unifiedqa_v2.files import absolute
     from unifiedqa_v2.relations.data.build import Builder
 
-    paths = (absolute(epath.Path(path).expanduser()) if path else None for path in (uwre, squad))
+    paths = (absolute(locations.user_path(path)) if path else None for path in (uwre, squad))
     Builder(data_dir=locations.data_dir(data_dir), fold=fold, seed=seed).build(*paths)
 
 
@@ -102,17 +100,16 @@ def evaluate(
 
     Example: uqa relations evaluate uwre_challenge --model runs/bidaf --out scores/bidaf
     """
-    from etils import epath
-
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.sources import Selection
     from unifiedqa_v2.evaluation.tasks import find_sources
+    from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations import evaluation, report
 
     macros = {"CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": data, "DATA_DIR": data_dir}
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
     sources = find_sources(configuration.build(Selection), split)
-    folder = epath.Path(out).expanduser()
+    folder = user_path(out)
     results = evaluation.evaluate(_load_model, configuration.model_name(), sources, folder)
     report.report_evaluation(results, folder)
 
@@ -128,11 +125,10 @@ def grid(
 
     Example: uqa relations grid --gin_file=relations/small.gin --out grid
     """
-    from etils import epath
-
+    from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations.grid import findings, runs
 
-    folder = epath.Path(out).expanduser()
+    folder = user_path(out)
     planned = runs.Grid(
         out=folder, data_dir=data_dir, gin_files=gin_file or (), gin_bindings=gin_bindings or ()
     )
@@ -190,13 +186,12 @@ def extract(
 
 
 def _load_model() -> "Answerer":
-    from etils import epath
-
     from unifiedqa_v2 import configuration
+    from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations.answering import is_reader_run
 
     if not is_reader_run(name := configuration.model_name()):
         return load_configured_model()
     from unifiedqa_v2.relations.models.reader import Reader
 
-    return Reader.load(epath.Path(name).expanduser())
+    return Reader.load(user_path(name))

@@ -48,11 +48,13 @@ class Selection:
         if len(found) == len(missing) == 1:
             found[0].fingerprint()  # Raises, with the command that prepares it.
         if missing:
-            names = " ".join(task.name for task in missing)
+            makers = {task.name: task.card and task.card.built_by for task in missing}
+            plain = " ".join(name for name, maker in makers.items() if not maker)
+            commands = {maker or f"uqa prepare {plain}" for maker in makers.values()}
             raise UserError(
                 f"{len(missing)} of {len(found)} tasks have no prepared {split or 'evaluation'} "
-                f"split in {locations.data_dir(self.data_dir)}: run `uqa prepare {names}`, "
-                "or leave them out with --without"
+                f"split in {locations.data_dir(self.data_dir)}: "
+                f"run `{'` and `'.join(sorted(commands))}`, or leave them out with --without"
             )
         for path in dict.fromkeys(files):
             taken = {source.name for source in found}

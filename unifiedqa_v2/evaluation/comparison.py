@@ -18,6 +18,7 @@ from unifiedqa_v2.evaluation.results import (
     read_results,
     read_rows,
 )
+from unifiedqa_v2.locations import user_path
 
 
 class Side(NamedTuple):
@@ -127,7 +128,7 @@ def compare(
 
 
 def _side(label: str, name: str) -> Side:
-    folder = epath.Path(name).expanduser()
+    folder = user_path(name)
     results = read_results(folder)
     if results.pending:
         raise UserError(

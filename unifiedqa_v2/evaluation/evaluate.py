@@ -9,21 +9,22 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
-from etils import epath
 from jax.experimental import multihost_utils
 
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation import history, overlap, report
 from unifiedqa_v2.evaluation.folder import Folder, check_writable
-from unifiedqa_v2.evaluation.identity import describe_setup, run_folder
+from unifiedqa_v2.evaluation.identity import describe_setup
 from unifiedqa_v2.evaluation.predictions import predict
 from unifiedqa_v2.evaluation.results import Results, Setup
 from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
+from unifiedqa_v2.model.formats.run import run_folder
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.progress import progress
@@ -55,7 +56,7 @@ def evaluate(config: EvalConfig) -> Results | None:
     sources = find_sources(config.data, config.split)
     devices.join_processes()
     lead = devices.is_lead_process()
-    path = epath.Path(config.output_dir).expanduser()
+    path = user_path(config.output_dir)
     if lead:
         check_writable(path)
     tasks = survey(sources, config.limit)
@@ -100,7 +101,7 @@ def _predict(tasks: Sequence[Task], model: Callable[[], UnifiedQA], folder: Fold
 
 
 def _write_up(folder: Folder, config: EvalConfig) -> None:
-    results, run = folder.results, run_folder(config.model)
+    results, run = folder.results, run_folder(user_path(config.model))
     if run:
         results.curves = history.curves(run, results.setup.step or 0)
     overlap.check(folder.path, results, history.training_data(run, config.data.data_dir))

@@ -7,9 +7,9 @@ import json
 
 import jax
 import numpy as np
-from etils import epath
 
 from unifiedqa_v2.evaluation.results import Setup
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.formats import run
@@ -35,19 +35,10 @@ def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: 
     )
 
 
-def run_folder(name: epath.PathLike) -> epath.Path | None:
-    """The run that a model belongs to, if it is a run or one of its checkpoints."""
-    path = epath.Path(name).expanduser()
-    if not run.is_run(path):
-        return None
-    return path if (path / run.MANIFEST_FILE).exists() else path.parent.parent
-
-
 def model_fingerprint(name: str, stored: StoredModel) -> str:
-    if folder := run_folder(name):
-        # A checkpoint carries a checksum of each weight.
-        progress = folder / run.CHECKPOINTS / str(stored.step) / "progress" / "metadata"
-        checksums = json.loads(progress.read_bytes())["checksums"]["weights"]
+    if folder := run.run_folder(user_path(name)):
+        checkpoint = folder / run.CHECKPOINTS / str(stored.step)
+        checksums = run.SavedWeights(folder, checkpoint).checksums
     else:
         side = None if count_parameters(stored.config) <= _MOST_PARAMETERS_READ_WHOLE else _CORNER
         checksums = {}

@@ -4,12 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from etils import epath
-
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.huggingface import CONFIG_FILE, open_huggingface
-from unifiedqa_v2.model.formats.run import is_run, open_run
+from unifiedqa_v2.model.formats.run import open_run, run_folder
 from unifiedqa_v2.model.formats.stored import StoredModel
 
 _SIZES = ("small", "base", "large", "3b", "11b")
@@ -24,14 +23,14 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
     """Opens a run folder or one of its checkpoints, a t5x checkpoint, a Hugging Face folder or
     id, or a short name in `RELEASED`."""
     name = os.fspath(name)
-    folder = epath.Path(name).expanduser()
+    folder = user_path(name)
     if not folder.exists():
         if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
             raise UserError(f"no model at {name}: there is no such folder")
         repository = RELEASED.get(name, name)
         return open_huggingface(repository, lambda filename: hub.fetch(repository, filename))
-    if is_run(folder):
-        return open_run(folder)
+    if run := run_folder(folder):
+        return open_run(run, folder)
     if (folder / CONFIG_FILE).exists():
         if "://" in name:
             raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")

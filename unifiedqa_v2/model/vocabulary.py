@@ -4,6 +4,9 @@ import hashlib
 from collections.abc import Sequence
 
 import sentencepiece
+from etils import epath
+
+from unifiedqa_v2.errors import UserError
 
 PAD_ID = 0
 EOS_ID = 1
@@ -14,6 +17,21 @@ class Vocabulary:
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=serialized)
+
+    @classmethod
+    def read(cls, path: epath.PathLike) -> "Vocabulary":
+        try:
+            vocabulary = cls(epath.Path(path).read_bytes())
+        except RuntimeError:
+            raise UserError(f"{path} is damaged, or not a SentencePiece model") from None
+        if not vocabulary.serialized or vocabulary.processor.eos_id() != EOS_ID:
+            raise UserError(f"{path} is not a vocabulary for T5, whose end token is {EOS_ID}")
+        return vocabulary
+
+    def check_fits(self, size: int) -> None:
+        """JAX would silently give a token past the embedding's end the last one's vector."""
+        if (pieces := len(self.processor)) > size:
+            raise UserError(f"the model has room for {size} pieces, not {pieces}")
 
     @property
     def fingerprint(self) -> str:

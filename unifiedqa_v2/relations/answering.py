@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from unifiedqa_v2.evaluation.identity import run_folder
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.model.formats.run import read_manifest
+from unifiedqa_v2.locations import user_path
+from unifiedqa_v2.model.formats.run import read_manifest, run_folder
 from unifiedqa_v2.qa.example import Example
 
 
@@ -16,5 +16,5 @@ class Answerer(Protocol):
 
 
 def is_reader_run(model: str) -> bool:
-    run = run_folder(model)
+    run = run_folder(user_path(model))
     return run is not None and read_manifest(run)["kind"] != "t5"

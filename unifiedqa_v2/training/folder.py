@@ -14,7 +14,7 @@ from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
 
 def manifest_to_resume(folder: epath.Path) -> dict[str, Any] | None:
     """The manifest of the run in this folder, if it has got as far as a checkpoint."""
-    if run.is_run(folder):
+    if run.run_folder(folder):
         return run.read_manifest(folder) if run.saved_steps(folder) else None
     for name in (VOCABULARY_FILE, run.GIN_FILE, run.METRICS_FILE, run.CHECKPOINTS):
         if (folder / name).exists():

@@ -15,6 +15,7 @@ from etils import epath
 from jax.experimental import multihost_utils
 
 from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats.run import GIN_FILE
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 def train(job: Job, schedule: Schedule, gin_config: str) -> None:
     """Trains to the job's last step, from the folder's newest checkpoint if it has one."""
     devices.keep_compilations()
-    run = epath.Path(schedule.model_dir).expanduser()
+    run = user_path(schedule.model_dir)
     if before := folder.manifest_to_resume(run):
         folder.check_unchanged(run, before, job.manifest)
     lead = devices.is_lead_process()

@@ -11,6 +11,7 @@ from etils import epath
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
@@ -42,7 +43,7 @@ class T5Job:
         devices.join_processes()
         if not config.task_modules:
             config.data.sources("train")  # A wrong name should not wait for a model to download.
-        run = epath.Path(config.schedule.model_dir).expanduser()
+        run = user_path(config.schedule.model_dir)
         before = folder.manifest_to_resume(run)
         self.config = config
         self.architecture, self.vocabulary, self.initial = _find_model(config, run, before)
@@ -130,8 +131,7 @@ def _find_model(
         architecture, vocabulary = config.architecture, _vocabulary(vocabulary_path)
     else:
         raise UserError("name a model with --model, or add --gin_file=models/SIZE.gin")
-    if (pieces := len(vocabulary.processor)) > architecture.vocab_size:
-        raise UserError(f"the model has room for {architecture.vocab_size} pieces, not {pieces}")
+    vocabulary.check_fits(architecture.vocab_size)
     return architecture, vocabulary, initial
 
 
@@ -141,12 +141,7 @@ def _origin(checkpoint: str | None) -> str | None:
 
 
 def _vocabulary(path: epath.PathLike | None) -> Vocabulary:
-    if not path:
-        return hub.standard_vocabulary()
-    try:
-        return Vocabulary(epath.Path(path).read_bytes())
-    except RuntimeError:
-        raise UserError(f"{path} is not a SentencePiece model") from None
+    return Vocabulary.read(path) if path else hub.standard_vocabulary()
 
 
 def _agreed_architecture(config: TrainConfig, initial: StoredModel) -> T5Config:

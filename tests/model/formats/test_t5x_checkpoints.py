@@ -1,6 +1,7 @@
 """Our own reader and writer. tests/under_t5x holds them to the real t5x."""
 
 import dataclasses
+import json
 import shutil
 import subprocess
 import sys
@@ -91,6 +92,13 @@ def test_an_export_survives_the_clean_up_that_t5x_runs_in_a_bucket(checkpoint):
             manager.save(1, args=ocp.args.JsonSave({}))  # Waits for the clean-up.
         assert not (folder / "unmarked").exists()
     assert_same(open_model(checkpoint), random_model(ORIGINAL))
+
+
+def test_absurd_chunks_are_refused_before_any_is_allocated(checkpoint):
+    path = checkpoint / f"target.{KERNEL.replace('/', '.')}" / ".zarray"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"chunks": [10**7, 10**7]}))
+    with pytest.raises(UserError, match="chunks far larger"):
+        open_model(checkpoint)
 
 
 def test_a_lost_chunk_is_not_read_as_zeros(checkpoint):

@@ -34,4 +34,4 @@ def standard_vocabulary() -> Vocabulary:
     path = fetch(STANDARD_VOCABULARY, VOCABULARY_FILE)
     if path is None:
         raise UserError(f"{STANDARD_VOCABULARY} has no {VOCABULARY_FILE}")
-    return Vocabulary(path.read_bytes())
+    return Vocabulary.read(path)

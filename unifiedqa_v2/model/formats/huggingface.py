@@ -168,7 +168,7 @@ def _weight_files(source: str, fetch: Fetch) -> list[_WeightFile]:
 
 def _vocabulary(source: str, fetch: Fetch) -> Vocabulary:
     if path := fetch(VOCABULARY_FILE):
-        return Vocabulary(path.read_bytes())
+        return Vocabulary.read(path)
     # transformers 5 saves only tokenizer.json, which will do if it lists the usual pieces.
     if path := fetch("tokenizer.json"):
         standard = hub.standard_vocabulary()

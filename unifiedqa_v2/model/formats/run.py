@@ -25,22 +25,19 @@ CHECKPOINTS = "checkpoints"
 GIN_FILE = "config.gin"
 METRICS_FILE = "metrics.jsonl"
 EVALUATIONS_FILE = "evaluations.jsonl"
+_TRY_OLDER = "; name an older checkpoint"
 
 
-def is_run(path: epath.Path) -> bool:
-    return (_run_folder(path) / MANIFEST_FILE).exists()
-
-
-def _run_folder(path: epath.Path) -> epath.Path:
-    return path.parent.parent if path.parent.name == CHECKPOINTS else path
+def run_folder(path: epath.Path) -> epath.Path | None:
+    """The run that `path` is, or is a checkpoint of."""
+    run = path.parent.parent if path.parent.name == CHECKPOINTS else path
+    return run if (run / MANIFEST_FILE).exists() else None
 
 
 def read_manifest(run: epath.Path) -> dict[str, Any]:
     path = run / MANIFEST_FILE
-    try:
-        manifest = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from None
+    with _naming_damage(path):
+        manifest = dict(json.loads(path.read_bytes()))
     if manifest.get("format_version") != FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {manifest.get('format_version')}, and this release "
@@ -56,41 +53,48 @@ def saved_steps(run: epath.Path) -> list[int]:
     return sorted(ocp.utils.checkpoint_steps(run / CHECKPOINTS))
 
 
-def open_run(path: epath.Path) -> StoredModel:
-    """Opens `RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
-    import tensorstore
+class SavedWeights:
+    """Those of `RUN/checkpoints/STEP`, or of the newest checkpoint of `RUN`.
 
-    run = _run_folder(path)
-    manifest = read_manifest(run)
-    if manifest["kind"] != "t5":
-        raise UserError(f"{run} holds a {manifest['kind']} model, which only `uqa relations` uses")
-    steps = [step for step in saved_steps(run) if path in (run, run / CHECKPOINTS / str(step))]
-    if not steps:
-        raise UserError(f"{path} holds no complete checkpoint")
-    folder = absolute(run / CHECKPOINTS / str(steps[-1]))
-    store = {
-        "driver": "ocdbt",
-        "base": f"{'' if is_remote(folder) else 'file://'}{folder}/state/",
-    }
-    with _naming_damage(folder):
-        checksums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]
+    Read without Orbax, which may tidy a folder that a run is still writing to.
+    """
 
-    def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
-        with _naming_damage(folder):
-            spec = {"driver": "zarr", "kvstore": store | {"path": f"weights.{name}"}}
-            array = tensorstore.open(spec, read=True).result()
+    def __init__(self, run: epath.Path, path: epath.Path) -> None:
+        steps = [step for step in saved_steps(run) if path in (run, run / CHECKPOINTS / str(step))]
+        if not steps:
+            raise UserError(f"{path} holds no complete checkpoint")
+        self.step = steps[-1]
+        self.folder = absolute(run / CHECKPOINTS / str(self.step))
+        with _naming_damage(self.folder, _TRY_OLDER):
+            progress = json.loads((self.folder / "progress" / "metadata").read_bytes())
+            self.checksums: dict[str, int] = progress["checksums"]["weights"]
+
+    def read(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
+        import tensorstore
+
+        base = f"{'' if is_remote(self.folder) else 'file://'}{self.folder}/state/"
+        store = {"driver": "ocdbt", "base": base, "path": f"weights.{name}"}
+        with _naming_damage(self.folder, _TRY_OLDER):
+            array = tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result()
             part = array[index].read().result()
-            whole = part.shape == array.shape
-            if whole and checksum(part) != checksums["weights"][name]:
+            if part.shape == array.shape and checksum(part) != self.checksums[name]:
                 raise ValueError(f"{name} does not match its checksum")
             return part
 
+
+def open_run(run: epath.Path, path: epath.Path) -> StoredModel:
+    manifest = read_manifest(run)
+    with _naming_damage(run / MANIFEST_FILE):
+        if (kind := manifest["kind"]) != "t5":
+            raise UserError(f"{run} holds a {kind} model, which only `uqa relations` uses")
+        config, lengths = T5Config(**manifest["model"]), Lengths(**manifest["lengths"])
+        fingerprint = manifest["vocabulary"]
+    vocabulary = Vocabulary.read(run / VOCABULARY_FILE)
+    if vocabulary.fingerprint != fingerprint:
+        raise UserError(f"{run / VOCABULARY_FILE} is not the vocabulary that the run trained with")
+    weights = SavedWeights(run, path)
     return StoredModel(
-        config=T5Config(**manifest["model"]),
-        vocabulary=Vocabulary((run / VOCABULARY_FILE).read_bytes()),
-        read=read,
-        lengths=Lengths(**manifest["lengths"]),
-        step=steps[-1],
+        config=config, vocabulary=vocabulary, read=weights.read, lengths=lengths, step=weights.step
     )
 
 
@@ -100,9 +104,11 @@ def checksum(array: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _naming_damage(checkpoint: epath.Path) -> Iterator[None]:
+def _naming_damage(path: epath.Path, remedy: str = "") -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError) as error:
-        cause = str(error).partition(" [")[0]
-        raise UserError(f"{checkpoint} is damaged; name an older checkpoint: {cause}") from None
+    except UserError:
+        raise
+    except (ValueError, OSError, LookupError, TypeError) as error:
+        cause = str(error).partition("\n")[0].partition(" [")[0]
+        raise UserError(f"{path} is damaged{remedy}: {cause}") from None

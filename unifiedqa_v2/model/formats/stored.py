@@ -20,5 +20,8 @@ class StoredModel:
     lengths: Lengths = dataclasses.field(default_factory=Lengths)
     step: int | None = None
 
+    def __post_init__(self) -> None:
+        self.vocabulary.check_fits(self.config.vocab_size)
+
     def load(self, mesh: Mesh, dtype: DTypeLike = "float32") -> Weights:
         return stream_weights(self.read, self.config, mesh, dtype)

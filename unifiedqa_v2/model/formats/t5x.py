@@ -8,6 +8,7 @@ checkpoint_STEP/state/_METADATA  What t5x writes today: Orbax, with zarr arrays 
 import contextlib
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -29,6 +30,7 @@ from unifiedqa_v2.model.weights import weight_specs
 
 CHECKPOINT_NAME = re.compile(r"checkpoint_(\d+)")
 _FORMAT_VERSION = 3
+_LARGE_CHUNK = 2**26
 _MSGPACK_FILE = "checkpoint"
 _ORBAX_FILE = "state/_METADATA"
 # t5x's network has no setting for these, so they must have T5's values.
@@ -129,7 +131,13 @@ def _open_all(stores: Mapping[str, Any], driver: str) -> dict[str, tensorstore.T
         name: tensorstore.open(spec | {"kvstore": store}, read=True, context=context)
         for name, store in stores.items()
     }
-    return {name: future.result() for name, future in opening.items()}
+    arrays = {name: future.result() for name, future in opening.items()}
+    for name, array in arrays.items():
+        # TensorStore would abort the process when it failed to allocate one.
+        chunk: Any = array.chunk_layout.read_chunk.shape
+        if math.prod(chunk) > max(array.size, _LARGE_CHUNK):
+            raise ValueError(f"{name} has chunks far larger than itself")
+    return arrays
 
 
 def _architecture(checkpoint: epath.Path, shapes: Mapping[str, tuple[int, ...]]) -> T5Config:
@@ -169,7 +177,7 @@ def _architecture(checkpoint: epath.Path, shapes: Mapping[str, tuple[int, ...]])
 
 def _vocabulary(checkpoint: epath.Path, config: T5Config) -> Vocabulary:
     if file := find_vocabulary(checkpoint):
-        return Vocabulary(file.read_bytes())
+        return Vocabulary.read(file)
     if config.vocab_size != T5Config.vocab_size:
         raise UserError(
             f"{checkpoint} has {config.vocab_size:,} tokens, so its vocabulary is not T5's: "

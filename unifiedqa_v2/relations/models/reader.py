@@ -2,21 +2,16 @@
 
 import dataclasses
 import functools
-import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import tensorstore
 from etils import epath
 from flax import traverse_util
 from jax.sharding import Mesh
 
-from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation.identity import run_folder
-from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.inference.answers import Answer, best_supported
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats import run as runs
@@ -80,12 +75,12 @@ class Reader:
         """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
         devices.join_processes()
         devices.keep_compilations()
-        run = run_folder(path) or path
+        run = runs.run_folder(path) or path
         manifest = runs.read_manifest(run)
         words = Words.from_run(run, manifest["vocabulary"])
         mesh = data_mesh()
-        stored = _read_weights(run, path)
-        weights = {name: distribute(array, mesh) for name, array in stored.items()}
+        saved = runs.SavedWeights(run, path)
+        weights = {name: distribute(saved.read(name), mesh) for name in saved.checksums}
         return cls(ReaderConfig(**manifest["model"]), words, weights)
 
     def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]:
@@ -135,26 +130,3 @@ def _answer(example: Example, window: Window, first: int, last: int, log_score: 
     start, end = window.offsets[first - 1][0], window.offsets[last - 1][1]
     text = example.context[start:end]
     return dataclasses.replace(answer, answer=text, generated=text, start=start, end=end)
-
-
-def _read_weights(run: epath.Path, path: epath.Path) -> dict[str, np.ndarray]:
-    """Changes nothing in the folder, which a run may still be writing to."""
-    saved = (run / runs.CHECKPOINTS / str(step) for step in runs.saved_steps(run))
-    if not (named := [checkpoint for checkpoint in saved if path in (run, checkpoint)]):
-        raise UserError(f"{path} holds no complete checkpoint")
-    folder = absolute(named[-1])
-    try:
-        sums = json.loads((folder / "progress" / "metadata").read_bytes())["checksums"]["weights"]
-        # Not through Orbax, whose abandoned reads trail a failure with tracebacks.
-        base = f"{'' if is_remote(folder) else 'file://'}{folder}/state/"
-        weights = {}
-        for name in sums:
-            store = {"driver": "ocdbt", "base": base, "path": f"weights.{name}"}
-            array = tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result()
-            weights[name] = array.read().result()
-        if {name: int(runs.checksum(array)) for name, array in weights.items()} != sums:
-            raise ValueError("its arrays do not match their checksums")
-    except (ValueError, OSError) as error:
-        cause = str(error).partition("\n")[0].partition(" [")[0]
-        raise UserError(f"{folder} is damaged; name an older checkpoint: {cause}") from None
-    return weights

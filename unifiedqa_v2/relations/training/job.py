@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from etils import epath
 
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.sharding import distribute, sharding
 from unifiedqa_v2.relations.evaluation import tally
@@ -85,7 +85,7 @@ class ReaderJob:
 
     def _words(self, settings: dict[str, object]) -> Words:
         config = self.config
-        run = epath.Path(config.schedule.model_dir).expanduser()
+        run = user_path(config.schedule.model_dir)
         if before := folder.manifest_to_resume(run):
             folder.check_unchanged(run, before, settings)
             return Words.from_run(run, before["vocabulary"])
