@@ -54,6 +54,10 @@ def drafting(path: epath.Path) -> Iterator[epath.Path]:
     try:
         yield draft
         draft.replace(path)
+    except PermissionError as error:
+        if draft.name in str(error):
+            raise UserError(f"{path}: cannot be written: {error.strerror}") from None
+        raise
     finally:
         if draft.is_dir():
             draft.rmtree()

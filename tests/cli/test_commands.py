@@ -114,19 +114,39 @@ def test_a_link_does_not_hide_that_the_output_is_the_questions(mistake, tmp_path
     assert "would overwrite" in mistake("answer", "link.jsonl", "--output", "q.jsonl")
 
 
-def test_ctrl_c_is_not_lost_in_a_callback():
-    program = """
-import time, weakref
+@pytest.mark.parametrize(
+    "body",
+    [
+        "kept = set(); held = weakref.ref(kept, press); del kept; time.sleep(600)",
+        "import pressing; time.sleep(600)",
+        "threading.Thread(target=threading.Event().wait).start(); press()",
+    ],
+    ids=["in a callback", "in an import", "while a thread works on"],
+)
+def test_ctrl_c_ends_a_command_wherever_it_lands(body, tmp_path):
+    (tmp_path / "pressing.py").write_text("import __main__; __main__.press(); print('loaded')")
+    program = f"""
+import signal, threading, time, weakref
 from unifiedqa_v2.cli.main import app, main
+def press(_=None): signal.raise_signal(signal.SIGINT)
 @app.command()
 def wait():
-    def interrupted(_): raise KeyboardInterrupt
-    kept = set(); held = weakref.ref(kept, interrupted); del kept
-    time.sleep(60)
+    {body}
 main()
 """
-    done = subprocess.run([sys.executable, "-c", program, "wait"], capture_output=True)
+    command = [sys.executable, "-c", program, "wait"]
+    done = subprocess.run(command, capture_output=True, cwd=tmp_path, timeout=300)
     assert (done.returncode, done.stderr) == (130, b"")
+    assert (b"loaded" in done.stdout) == ("import" in body)
+
+
+def test_answer_reads_standard_input_and_needs_no_cache(toy_run, tmp_path):
+    file = tmp_path / "q.jsonl"
+    file.write_text('{"question": "first word?", "context": "red town"}\n' * 3)
+    unwritable = {"UQA_CACHE_DIR": str(file / "cache")}
+    with file.open() as lines:
+        done = support.uqa("answer", "--model", toy_run, "-", stdin=lines, env=unwritable)
+    assert (len(done.stdout.splitlines()), done.stderr) == (3, "")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets glibc's allocator")

@@ -78,6 +78,7 @@ def test_an_abstention_is_none_and_the_unknown_mark_never_shows(flan):
     assert answer_for("⁇ no answer>") is None
     assert answer_for("mu ⁇ oz") == "Muñoz"
     assert answer_for("a se ⁇ or") == "a se or"
+    assert answer_for("⁇ n nobody") == "Nobody"
 
 
 def test_a_long_context_is_read_whole(toy):

@@ -46,6 +46,7 @@ def answer(
         raise UserError(f"--output would overwrite the questions in {file}")
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
+    from unifiedqa_v2.datasets.user_files.source import STANDARD_INPUT
     from unifiedqa_v2.model import devices
     from unifiedqa_v2.progress import progress
 
@@ -57,7 +58,7 @@ def answer(
         examples = iter([example_from_row(row, default_id="1")])
     else:
         # A bad row should show before the work begins. A pipe can be read only once.
-        if os.path.isfile(file) or not os.path.exists(file):
+        if file != STANDARD_INPUT and (os.path.isfile(file) or not os.path.exists(file)):
             total = sum(1 for _ in read_examples(file, index_base=index_base))
         examples = read_examples(file, index_base=index_base)
 

@@ -4,9 +4,7 @@ import io
 import logging
 import os
 import re
-import signal
 import sys
-import threading
 import traceback
 import warnings
 
@@ -23,6 +21,7 @@ from unifiedqa_v2.cli import (
     show,
     train,
 )
+from unifiedqa_v2.cli.interruption import ending_at_ctrl_c
 from unifiedqa_v2.errors import Interrupted, UserError
 
 app = typer.Typer(
@@ -56,11 +55,11 @@ _MISTAKES = (
 def main() -> None:
     _set_up_logging()
     _set_up_output()
-    sys.unraisablehook = _repeat_interruption
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     try:
-        app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
+        with ending_at_ctrl_c():
+            app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
     except Interrupted as interruption:
         print(f"uqa: {interruption}", file=sys.stderr)
         sys.exit(interruption.exit_code)
@@ -92,15 +91,6 @@ def _set_up_output() -> None:
     elif isinstance(sys.stdout, io.TextIOWrapper):
         # By line, so that a closed pipe shows in the command, not as noise while Python exits.
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, line_buffering=True)
-
-
-def _repeat_interruption(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a callback, such as JAX's at each garbage collection."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
-        # After a moment, or it would land in this hook.
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    else:
-        sys.__unraisablehook__(unraisable)
 
 
 def _fail(code: int) -> None:

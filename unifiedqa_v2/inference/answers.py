@@ -10,10 +10,12 @@ import numpy as np
 
 from unifiedqa_v2.qa.encoding import option_label, target_text
 from unifiedqa_v2.qa.example import Example, Format
-from unifiedqa_v2.qa.matching import is_abstention
+from unifiedqa_v2.qa.matching import UNKNOWN_MARK, is_abstention
 from unifiedqa_v2.qa.spans import SpanFinder, without_unknown_marks
 
 _YES_NO = ("yes", "no")
+# A model that copies the start of a context may bring the separator before it along.
+_SEPARATOR = re.compile(rf"^{UNKNOWN_MARK} ?n(?= |$)")
 _LABEL = re.compile(r"([(\[]?)([a-z]{1,2})([)\].]{0,2})((?<=[)\]]) .+)?", re.IGNORECASE)
 
 
@@ -88,14 +90,16 @@ def extract(
     )
     if is_abstention(generated):
         return answer
-    if span := finder.find(generated, example.context):
-        start, end = span
-        text = example.context[start:end]
-        return dataclasses.replace(answer, answer=text, start=offset + start, end=offset + end)
+    bare = _SEPARATOR.sub("", generated)
+    for spelling in dict.fromkeys([generated, bare]):
+        if span := finder.find(spelling, example.context):
+            start, end = span
+            text = example.context[start:end]
+            return dataclasses.replace(answer, answer=text, start=offset + start, end=offset + end)
     asked = f"{example.question}\n{example.title}"
-    if span := finder.find(generated, asked):
+    if span := finder.find(bare, asked):
         return dataclasses.replace(answer, answer=asked[slice(*span)])
-    return dataclasses.replace(answer, answer=without_unknown_marks(generated) or None)
+    return dataclasses.replace(answer, answer=without_unknown_marks(bare) or None)
 
 
 def best_supported(by_window: Sequence[Sequence[Answer]], best: int) -> Answer:

@@ -1,5 +1,6 @@
 """The machine: joining other processes, what its devices offer, and keeping compiled programs."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -56,9 +57,12 @@ class Machine:
 
 
 def keep_compilations() -> None:
-    """Turns JAX's persistent cache on, unless the user has set it up already."""
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(locations.cache_dir() / "compiled"))
+    """Turns JAX's persistent cache on, unless the user has set it up, or it cannot be written."""
+    folder = locations.cache_dir() / "compiled"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK) and not jax.config.values["jax_compilation_cache_dir"]:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         # Inference is made of many small programs, each below the default threshold.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -66,8 +66,8 @@ class T5Job:
 
         self.abstract_state = self.train_step.abstract_state
         self.summary = (
-            f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters, {self.rows} rows a "
-            f"step, {machine.devices} {machine.platform.upper()}, {self.layout.describe()}"
+            f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters, batch size "
+            f"{self.rows}, {machine.devices} {machine.platform.upper()}, {self.layout.describe()}"
         )
         self.files = {VOCABULARY_FILE: self.vocabulary.serialized}
         self.manifest = {
