@@ -1,6 +1,7 @@
 """What every contender is given, and how each is timed."""
 
 import concurrent.futures
+import logging
 import multiprocessing
 import pkgutil
 import time
@@ -53,4 +54,5 @@ def alone(function: str, *arguments: Any, seconds: float | None = None, **keywor
 
 
 def _call(function: str, arguments: tuple, keywords: dict) -> Any:
+    logging.disable(logging.ERROR)  # gin and t5x log pages about nothing.
     return pkgutil.resolve_name(function)(*arguments, **keywords)

@@ -140,6 +140,14 @@ main()
     assert (b"loaded" in done.stdout) == ("import" in body)
 
 
+def test_ctrl_c_in_an_evaluation_says_how_to_go_on(toy_run, tmp_path):
+    file, out = support.write_questions(tmp_path / "q.jsonl", 20_000), tmp_path / "scores"
+    process = support.start("evaluate", "--model", toy_run, "--out", out, file)
+    support.wait_for(process, (out / "results.json").exists)
+    process.send_signal(signal.SIGINT)
+    assert support.finish(process, 130).stderr == "uqa: stopped; the same command resumes\n"
+
+
 def test_answer_reads_standard_input_and_needs_no_cache(toy_run, tmp_path):
     file = tmp_path / "q.jsonl"
     file.write_text('{"question": "first word?", "context": "red town"}\n' * 3)

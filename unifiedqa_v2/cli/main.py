@@ -52,14 +52,14 @@ _MISTAKES = (
 )
 
 
+@ending_at_ctrl_c()
 def main() -> None:
     _set_up_logging()
     _set_up_output()
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
     try:
-        with ending_at_ctrl_c():
-            app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
+        app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
     except Interrupted as interruption:
         print(f"uqa: {interruption}", file=sys.stderr)
         sys.exit(interruption.exit_code)
