@@ -54,5 +54,5 @@ def alone(function: str, *arguments: Any, seconds: float | None = None, **keywor
 
 
 def _call(function: str, arguments: tuple, keywords: dict) -> Any:
-    logging.disable(logging.ERROR)  # gin and t5x log pages about nothing.
+    logging.disable(logging.ERROR)  # t5x warns about every weight.
     return pkgutil.resolve_name(function)(*arguments, **keywords)

@@ -66,7 +66,7 @@ def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkey
     support.uqa("prepare", "boolq", "--from", f"{ROOT}/files")
     assert set(objects) == {"files/train.jsonl", "data/prepared/boolq/train.parquet"}
 
-    monkeypatch.setattr(support, "UQA", [*support.UQA[:-1], UQA_WITH_SHORT_LEASE])
+    monkeypatch.setattr(support, "UQA", [sys.executable, "-c", UQA_WITH_SHORT_LEASE])
     train = ["train", "boolq", "--gin_file", toy_gin, "--out", f"{ROOT}/run", "--eval-every", 0]
     train += ["--log-every", 1, "--save-every", 100]
     first = support.start(*train, "--steps", 1_000_000)

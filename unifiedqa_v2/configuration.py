@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import difflib
+import os
 import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,7 +44,7 @@ def parse(
     base = locations.GIN_DIR / defaults
     # Naming the defaults again, as under t5x, must not undo the files before them.
     for file in [base, *(file for file in map(_find, files) if not file.samefile(base))]:
-        with _one_line(str(file)):
+        with _one_line(str(file)), _including_only_files():
             gin.parse_config(file.read_text(encoding="utf-8-sig"))
     for binding in [*map(_quote_bare_text, bindings), *flags]:
         with _one_line(f"--gin.{binding}"):
@@ -153,6 +154,17 @@ def _conform(label: str, value: Any, expected: Any) -> Any:
 def _suggestion(name: str, known: Sequence[str]) -> str:
     close = difflib.get_close_matches(name, known, 1) or [k for k in known if k == name.upper()]
     return f"; did you mean {close[0]}?" if close else ""
+
+
+@contextlib.contextmanager
+def _including_only_files() -> Iterator[None]:
+    """Gin also looks for an include in Python packages, and fails on a plain folder like `runs`."""
+    readers = gin.config._FILE_READERS
+    gin.config._FILE_READERS = [(open, os.path.isfile)]
+    try:
+        yield
+    finally:
+        gin.config._FILE_READERS = readers
 
 
 @contextlib.contextmanager

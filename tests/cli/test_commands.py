@@ -59,6 +59,13 @@ def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(
     assert not (tmp_path / "run").exists()
 
 
+def test_folders_named_like_those_of_gin_do_no_harm(mistake, tmp_path, monkeypatch):
+    for name in ("runs", "models", "recipes"):
+        (tmp_path / name).mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "no such file" in mistake("train", "a.csv", "--gin_file=models/tiny.gin", "--out", "run")
+
+
 def test_training_does_not_write_over_a_model(mistake, toy_gin, tmp_path):
     file = support.write_questions(tmp_path / "q.jsonl", 5)
     assert "would overwrite" in mistake(
