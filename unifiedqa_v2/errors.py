@@ -12,3 +12,7 @@ class Interrupted(Exception):
         super().__init__(message)
         # As a shell reports a signal, so that a scheduler does not take the job for finished.
         self.exit_code = 128 + signal
+
+
+class Outage(OSError):
+    """Storage, the hub or the network stayed out of reach. The same command may work later."""

@@ -1,0 +1,58 @@
+"""Waits out a passing failure of storage, the hub or the network."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from unifiedqa_v2.errors import Outage, UserError
+
+_DEFAULT_SECONDS = 60
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger(__name__)
+
+
+def pauses() -> Iterator[float]:
+    """Doubling pauses that add up to UQA_RETRY_SECONDS. Every host of a job gets the same ones."""
+    given = os.environ.get("UQA_RETRY_SECONDS") or str(_DEFAULT_SECONDS)
+    if not re.fullmatch(r"\d+(\.\d+)?", given):
+        raise UserError(f"UQA_RETRY_SECONDS must be a number of seconds, not {given!r}")
+    left, pause = float(given), _FIRST_PAUSE
+    while left > 0:
+        yield min(pause, left)
+        left, pause = left - pause, min(2 * pause, _LONGEST_PAUSE)
+
+
+def retrying(
+    action: Callable[[], _Result], failure: str, passes: Callable[[Exception], bool]
+) -> _Result:
+    """Repeats an action while its error is one that `passes`, and in the end raises `Outage`.
+
+    `failure` starts the messages, as in "gs://bucket/run cannot be read".
+    """
+    remaining, warned = pauses(), False
+    while True:
+        try:
+            return action()
+        except Exception as error:
+            if isinstance(error, (UserError, Outage)) or not passes(error):
+                raise
+            if (pause := next(remaining, None)) is None:
+                raise Outage(f"{failure}: {cause_of(error)}") from error
+            if not warned:
+                _log.warning("%s; trying again: %s", failure, cause_of(error))
+            warned = True
+        time.sleep(pause)
+
+
+def cause_of(error: BaseException) -> str:
+    """The first line of the innermost error."""
+    while error.__cause__:
+        error = error.__cause__
+    # TensorStore follows its message with the whole of its specification.
+    line = re.split(r"\n| \[(?:source locations|tensorstore_spec)", str(error))[0]
+    return line or type(error).__name__
