@@ -14,13 +14,13 @@ import numpy as np
 
 from benchmarks.workload import timed
 from unifiedqa_v2 import UnifiedQA
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.weights import count_parameters, weight_specs
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training.config import read_config
 
 
@@ -42,7 +42,7 @@ def peak_gigabytes() -> float:
 
 if __name__ == "__main__":
     [name] = sys.argv[1:]
-    devices.join_processes()
+    startup.join_processes()
     stored, dtype = (
         (random_model(name), "bfloat16") if name.endswith(".gin") else (open_model(name), "float32")
     )

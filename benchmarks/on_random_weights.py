@@ -19,6 +19,7 @@ from unifiedqa_v2.model.layout import Overrides, inference_layout, training_layo
 from unifiedqa_v2.model.sharding import distribute, make_mesh
 from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.model.weights import random_weights
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training.config import read_config
 from unifiedqa_v2.training.feed import feed
 from unifiedqa_v2.training.step import TrainStep
@@ -74,7 +75,7 @@ def check_attention() -> str:
 
 
 def train(size: str, kernel: str, pairs: list[Pair], *, tokens: int, steps: int) -> str:
-    devices.keep_compilations()
+    startup.keep_compilations()
     config, rows, device = _config(size), tokens // INPUT_LENGTH, jax.devices()[:1]
     model, machine = config.architecture, devices.Machine.of(device)
     layout = training_layout(
@@ -122,7 +123,7 @@ class _CountingDown:
 
 
 def answer(size: str, kernel: str, pairs: list[Pair]) -> str:
-    devices.keep_compilations()
+    startup.keep_compilations()
     model, device = _config(size).architecture, jax.devices()[:1]
     layout = inference_layout(model, devices.Machine.of(device), Overrides(attention=kernel))
     mesh, execution = make_mesh(layout.mesh, device), layout.execution

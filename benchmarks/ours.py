@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from benchmarks.workload import Pair, timed
 from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.datasets.user_files import read_examples
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.weights import forward_operations
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training.config import read_config
 from unifiedqa_v2.training.data import load_data
 from unifiedqa_v2.training.t5_job import T5Job
@@ -46,7 +46,7 @@ def _job(model: str, file: Path, rows: int) -> T5Job:
 
 def train(model: str, file: Path, *, rows: int, steps: int) -> float:
     """Real tokens a second, after the step that compiles."""
-    devices.keep_compilations()
+    startup.keep_compilations()
     job = _job(model, file, rows)
     state, batches = job.initial_state(), job.batches(())
 

@@ -27,6 +27,9 @@ class Bucket:
         self.uploads = {}
         self.numbers = itertools.count(1)
         self.lock = threading.Lock()
+        # Takes a request's method, its decoded URL with the start of its body, and its headers.
+        # Gives a status to fail it with, or None. Called outside the lock, so it may stall.
+        self.fault = lambda method, request, headers: None
 
     def write(self, name, content):
         with self.lock:
@@ -159,8 +162,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        with self.server.bucket.lock:
-            response = self.server.bucket.respond(self.command, self.path, self.headers, body)
+        bucket = self.server.bucket
+        request = f"{urllib.parse.unquote(self.path)} {body[:300].decode('latin-1')}"
+        if status := bucket.fault(self.command, request, self.headers):
+            response = _error(status)
+        else:
+            with bucket.lock:
+                response = bucket.respond(self.command, self.path, self.headers, body)
         status, content, headers = response
         if isinstance(content, dict):
             content, headers = json.dumps(content).encode(), {"Content-Type": "application/json"}

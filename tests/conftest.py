@@ -10,6 +10,7 @@ from tests import support
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["UQA_RETRY_SECONDS"] = "2"
 # PyTorch's idle threads spin, which starves tests that run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
@@ -30,13 +31,13 @@ def samples():
 @pytest.fixture(scope="session", autouse=True)
 def _own_caches(tmp_path_factory):
     """Keeps tests out of the user's caches and data, and shares compilations between them."""
-    from unifiedqa_v2.model import devices
+    from unifiedqa_v2.runtime import startup
 
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
     os.environ["UQA_DATA_DIR"] = str(base / "data")
-    devices.keep_compilations()
+    startup.keep_compilations()
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,13 @@ def start() -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | changes)
     from unifiedqa_v2.cli.main import main
 
-    main()
+    try:
+        main()
+    except SystemExit as exit:
+        if exit.code == 1:
+            # Python would wait for the threads that are still trying to reach the storage.
+            os._exit(1)
+        raise
 
 
 if __name__ == "__main__":

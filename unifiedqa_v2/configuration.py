@@ -21,6 +21,8 @@ from unifiedqa_v2.model.layout import Overrides
 
 _Config = TypeVar("_Config")
 _DEFINITION = re.compile(r"^(\w+) *=", re.MULTILINE)
+# In gin's own listing, a long value goes on in indented lines.
+_STATEMENT = re.compile(r"^([\w./]+) = (.*(?:\n .*)*)", re.MULTILINE)
 _REFERENCE = re.compile(r"%(\w+)")
 
 gin.add_config_file_search_path(str(locations.GIN_DIR))
@@ -32,24 +34,33 @@ def parse(
     bindings: Sequence[str] = (),
     macros: Mapping[str, object] | None = None,
     classes: Sequence[type] = (),
+    *,
+    shared_with: Sequence[str] = ("runs", "models", "recipes"),
 ) -> None:
     """Reads a command's defaults, then files, then flags. Macros that are None are not set.
 
-    `classes` are the dataclasses, beyond those of `runs/common.gin`, that the files may bind.
+    `classes` are the dataclasses, beyond the three that every command knows, that files may bind.
+    A flag must be one that this command uses. A file may serve several commands, and so may also
+    set what the bundled folders in `shared_with` do.
     """
     for cls in (Selection, Overrides, T5Config, *classes):
         gin.external_configurable(cls)
     gin.clear_config()
-    flags = [f"{name} = {value!r}" for name, value in (macros or {}).items() if value is not None]
     base = locations.GIN_DIR / defaults
+    _parse_file(base)
+    own = _statements(gin.config_str())
+    shared = [path for folder in shared_with for path in (locations.GIN_DIR / folder).glob("*.gin")]
     # Naming the defaults again, as under t5x, must not undo the files before them.
-    for file in [base, *(file for file in map(_find, files) if not file.samefile(base))]:
-        with _one_line(str(file)), _including_only_files():
-            gin.parse_config(file.read_text(encoding="utf-8-sig"))
-    for binding in [*map(_quote_bare_text, bindings), *flags]:
+    for file in (file for file in map(_find, files) if not file.samefile(base)):
+        _parse_file(file)
+        if file.name == "config.gin" and file.with_name("run.json").exists():
+            shared.append(file)  # A run's own record always opens, whatever it holds.
+    given = [*map(_quote_bare_text, bindings)]
+    flags = [f"{name} = {value!r}" for name, value in (macros or {}).items() if value is not None]
+    for binding in [*given, *flags]:
         with _one_line(f"--gin.{binding}"):
             gin.parse_config(binding)
-    _refuse_unused_macros()
+    _refuse_unused(own, [binding.partition("=")[0] for binding in given], shared)
 
 
 def macro(name: str) -> Any:
@@ -70,7 +81,8 @@ def build(cls: type[_Config], **given: Any) -> _Config:
 
 
 def architecture() -> T5Config | None:
-    return build(T5Config) if is_set("EMB_DIM") else None
+    given = (is_set(field.name.upper()) for field in dataclasses.fields(T5Config))
+    return build(T5Config) if any(given) else None
 
 
 def lengths() -> Lengths | None:
@@ -116,21 +128,38 @@ def _quote_bare_text(binding: str) -> str:
     return f"{name}={value}"
 
 
-def _refuse_unused_macros() -> None:
-    """Gin takes a misspelt macro for a new one, and the setting would silently do nothing."""
-    config = gin.config_str()
-    bundled = "\n".join(path.read_text() for path in locations.GIN_DIR.rglob("*.gin"))
-    known = {*_DEFINITION.findall(bundled), *_REFERENCE.findall(config)}
-    for name in _DEFINITION.findall(config):
-        if name not in known:
-            raise UserError(f"nothing uses the gin setting {name}{_suggestion(name, [*known])}")
+def _parse_file(file: Path) -> None:
+    with _one_line(str(file)), _including_only_files():
+        gin.parse_config(file.read_text(encoding="utf-8-sig"))
+
+
+def _statements(config: str) -> dict[str, str]:
+    return dict(_STATEMENT.findall(config))
+
+
+def _refuse_unused(own: Mapping[str, str], flags: Sequence[str], shared: Sequence[Path]) -> None:
+    """Gin accepts any macro, and one that the command never reads would silently do nothing."""
+    statements = _statements(gin.config_str())
+    own_classes = {name.rpartition(".")[0] for name in own} - {""}
+    used = {*own, *(name for name in statements if name.rpartition(".")[0] in own_classes)}
+    while referred := {r for n in used for r in _REFERENCE.findall(statements.get(n, ""))} - used:
+        used |= referred
+    texts = (path.read_text(encoding="utf-8-sig") for path in shared)
+    for_others = {*_DEFINITION.findall("\n".join(texts)), *_REFERENCE.findall(gin.config_str())}
+    in_files = (name for name in statements if "." not in name and name not in for_others)
+    for name in (*flags, *in_files):
+        if name not in used and name.rpartition(".")[0].split(".")[-1] not in own_classes:
+            raise UserError(
+                f"this command does not use the gin setting {name}{_suggestion(name, [*used])}"
+            )
 
 
 def _resolve(value: Any) -> Any:
     if isinstance(value, gin.config.ConfigurableReference):
         name = str(value).lstrip("%")
         if not is_set(name):
-            remedy = "add --gin_file=models/SIZE.gin" if name == "RECIPE_BATCH_SIZE" else "set it"
+            of_models = name == "RECIPE_BATCH_SIZE" or name.lower() in T5Config.__annotations__
+            remedy = "add --gin_file=models/SIZE.gin" if of_models else "set it"
             raise UserError(f"the gin setting {name} has no value; {remedy}")
         return macro(name)
     if isinstance(value, dict):

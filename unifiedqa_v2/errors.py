@@ -14,5 +14,12 @@ class Interrupted(Exception):
         self.exit_code = 128 + signal
 
 
-class Outage(OSError):
-    """Storage, the hub or the network stayed out of reach. The same command may work later."""
+class Damage(UserError):
+    """Stored data that is missing, cannot be parsed, or does not match its checksum."""
+
+
+class Outage(Exception):
+    """Storage, the network or a device stayed out of reach. The same command may work later.
+
+    Not an OSError, which libraries catch and take for a missing or a damaged file.
+    """

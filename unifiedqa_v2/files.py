@@ -23,6 +23,17 @@ def absolute(path: epath.Path) -> epath.Path:
     return path if is_remote(path) else path.resolve()
 
 
+def exists(path: epath.Path) -> bool:
+    """Raises for a file that is out of reach, which epath would call missing."""
+    if is_remote(path):
+        return path.exists()
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def open_binary(path: epath.PathLike, mode: str = "rb") -> Any:
     """In a bucket, epath may hand out TensorFlow's file object, which Arrow and `io` cannot use."""
     if not is_remote(path):
@@ -66,5 +77,8 @@ def drafting(path: epath.Path) -> Iterator[epath.Path]:
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:
+    if is_remote(path):
+        path.write_bytes(content)  # An upload appears whole or not at all.
+        return
     with drafting(path) as draft:
         draft.write_bytes(content)

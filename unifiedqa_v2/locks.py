@@ -1,6 +1,9 @@
 """One writer at a time for a folder, on a disk or in a bucket."""
 
 import contextlib
+import logging
+import os
+import re
 import threading
 import time
 import uuid
@@ -12,8 +15,13 @@ from etils import epath
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.files import is_remote
 
-_LOCK_FILE = "lock"
+LOCK_FILE = "lock"
 _LEASE_SECONDS = 10
+# A lease that nobody renews in this many periods belongs to a dead run.
+_PERIODS_TO_EXPIRE = 2.5
+_NO_OBJECT = 0
+
+_log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -22,38 +30,84 @@ def claim(folder: epath.Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     in_use = UserError(f"{folder} is in use by another run")
     if is_remote(folder):
-        with _lease(folder / _LOCK_FILE, in_use):
+        if not (lease := _Lease(folder / LOCK_FILE)).acquire():
+            raise in_use
+        with lease.renewed():
             yield
         return
     try:
-        lock = filelock.FileLock(folder / _LOCK_FILE).acquire(blocking=False)
+        lock = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except filelock.Timeout:
         raise in_use from None
     with lock:
         yield
 
 
-@contextlib.contextmanager
-def _lease(path: epath.Path, in_use: UserError) -> Iterator[None]:
-    """A bucket has no locks. A live run keeps rewriting this file; a dead one's stays as it is."""
-    if path.exists():
-        before = path.read_text()
-        time.sleep(2.5 * _LEASE_SECONDS)
-        if path.exists() and path.read_text() != before:
-            raise in_use
-    ended = threading.Event()
+def is_lock(path: epath.Path) -> bool:
+    """Whether `claim` wrote this, and not a user who happened on the same name."""
+    with contextlib.suppress(FileNotFoundError):
+        return not path.is_dir() and bool(re.fullmatch(rb"([0-9a-f]{32})?", path.read_bytes()))
+    return True
 
-    def renew() -> None:
+
+class _Lease:
+    """A bucket has no locks, so a live run keeps rewriting one object with its own token.
+
+    Each write names the generation that it replaces. Of two that race, the bucket takes one.
+    """
+
+    def __init__(self, path: epath.Path) -> None:
+        import fsspec
+
+        self.path = path
+        self.bucket, self.name = fsspec.url_to_fs(os.fspath(path))
+        self.token = uuid.uuid4().hex.encode()
+
+    def acquire(self) -> bool:
+        if seen := self._generation():
+            time.sleep(_PERIODS_TO_EXPIRE * _LEASE_SECONDS)
+        return self._replace(seen) or self._replace(_NO_OBJECT)
+
+    @contextlib.contextmanager
+    def renewed(self) -> Iterator[None]:
+        ended = threading.Event()
+        renewer = threading.Thread(target=self._renew_until, args=(ended,), daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            # In an outage the lease is left to expire.
+            renewer.join(_LEASE_SECONDS)
+
+    def _renew_until(self, ended: threading.Event) -> None:
         while not ended.wait(_LEASE_SECONDS):
-            with contextlib.suppress(OSError):
-                path.write_text(uuid.uuid4().hex)
+            # A renewal that fails, in whatever way, is made up for by the next.
+            with contextlib.suppress(Exception):
+                generation = self._generation()
+                if self._holder() not in (self.token, None):
+                    _log.error("uqa: another run took %s while this one was silent", self.path)
+                    # Any tidying up would write into what is now the other run's folder.
+                    os._exit(1)
+                self._replace(generation)
+        with contextlib.suppress(Exception):
+            if self._holder() == self.token:
+                self.bucket.rm_file(self.name)
 
-    path.write_text(uuid.uuid4().hex)
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        renewer.join()
-        path.unlink(missing_ok=True)
+    def _replace(self, generation: int) -> bool:
+        from gcsfs.retry import GenerationMismatchError
+
+        with contextlib.suppress(FileExistsError, GenerationMismatchError):
+            self.bucket.pipe_file(self.name, self.token, if_generation_match=generation)
+        # A write that is repeated after its answer was lost is refused, though it went through.
+        return self._holder() == self.token
+
+    def _generation(self) -> int:
+        with contextlib.suppress(FileNotFoundError):
+            return int(self.bucket.info(self.name)["generation"])
+        return _NO_OBJECT
+
+    def _holder(self) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self.bucket.cat_file(self.name)
+        return None

@@ -17,14 +17,17 @@ _log = logging.getLogger(__name__)
 
 
 def pauses() -> Iterator[float]:
-    """Doubling pauses that add up to UQA_RETRY_SECONDS. Every host of a job gets the same ones."""
+    """Doubling pauses, until UQA_RETRY_SECONDS have gone by since the first."""
     given = os.environ.get("UQA_RETRY_SECONDS") or str(_DEFAULT_SECONDS)
     if not re.fullmatch(r"\d+(\.\d+)?", given):
         raise UserError(f"UQA_RETRY_SECONDS must be a number of seconds, not {given!r}")
     left, pause = float(given), _FIRST_PAUSE
+    deadline = time.monotonic() + left
     while left > 0:
         yield min(pause, left)
-        left, pause = left - pause, min(2 * pause, _LONGEST_PAUSE)
+        # The attempts may themselves be slow.
+        left = min(left - pause, deadline - time.monotonic())
+        pause = min(2 * pause, _LONGEST_PAUSE)
 
 
 def retrying(
@@ -54,5 +57,5 @@ def cause_of(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     # TensorStore follows its message with the whole of its specification.
-    line = re.split(r"\n| \[(?:source locations|tensorstore_spec)", str(error))[0]
+    line = re.split(r"\n| \[(?:source locations|\w+)=", str(error))[0]
     return line or type(error).__name__

@@ -249,7 +249,7 @@ def test_other_models_are_told_apart_by_content(toy_run, monkeypatch):
         write_huggingface(model, Path(name))
 
     def same_as_a():
-        found = {name: identity.model_fingerprint(name, open_model(name)) for name in models}
+        found = {name: identity.model_fingerprint(open_model(name)) for name in models}
         return [name for name in found if found[name] == found["a"]]
 
     assert same_as_a() == ["a", "copy"]

@@ -134,8 +134,9 @@ def test_answers_are_one_devices_in_order_and_written_once(
 def test_the_11b_step_never_gathers_more_than_one_layers_matrix():
     program = """
 from unifiedqa_v2.model import devices, layout
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training import config, plan
-devices.keep_compilations()
+startup.keep_compilations()
 run = config.read_config(["models/11b.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"})
 node = devices.Machine(platform="gpu", devices=8, slices=1, device_bytes=72 * 10**9)
 chosen = layout.training_layout(run.architecture, node, run.overrides, rows=8, length=512)

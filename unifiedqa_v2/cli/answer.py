@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import load_configured_model, opened
+from unifiedqa_v2.cli.answering import check_output, load_configured_model, opened
 from unifiedqa_v2.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -42,13 +42,12 @@ def answer(
     """
     if (file is None) == (question is None) or (file and (option or context)):
         raise UserError("give either a file, or a question with -q and perhaps -o and -c")
-    if file and output and os.path.realpath(file) == os.path.realpath(output):
-        raise UserError(f"--output would overwrite the questions in {file}")
+    check_output(output, [file, *(gin_file or ())])
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
     from unifiedqa_v2.datasets.user_files.source import STANDARD_INPUT
-    from unifiedqa_v2.model import devices
     from unifiedqa_v2.progress import progress
+    from unifiedqa_v2.runtime import hosts, startup
 
     macros = {"CHECKPOINT_PATH": model, "INDEX_BASE": index_base}
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
@@ -62,8 +61,8 @@ def answer(
             total = sum(1 for _ in read_examples(file, index_base=index_base))
         examples = read_examples(file, index_base=index_base)
 
-    devices.join_processes()
-    lead, cut = devices.is_lead_process(), 0
+    startup.start()
+    lead, cut = hosts.is_lead(), 0
     with opened(output if lead else os.devnull) as lines:
         answers = load_configured_model().answer_stream(examples, beams=beams, best=best)
         with progress("Answering", total, shown=lead and bool(file) and not lines.isatty()) as show:

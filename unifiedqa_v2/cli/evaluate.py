@@ -115,8 +115,8 @@ def compare(
     Example: uqa compare scores/v1 scores/v2 --out scores/v2-against-v1
     """
     from unifiedqa_v2.evaluation import comparison, report, results, summaries, tables
-    from unifiedqa_v2.files import write_whole
     from unifiedqa_v2.locations import user_path
+    from unifiedqa_v2.storage import outputs
 
     folder = user_path(out) if out else None
     if folder and (folder / results.RESULTS_FILE).exists():
@@ -133,10 +133,9 @@ def compare(
         ),
     }
     if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.values():
-            write_whole(folder / name, content.encode())
-        report.write_comparison(folder, compared, groups)
+        contents = {name: content.encode() for name, content in files.values()}
+        contents[results.REPORT_FILE] = report.comparison_page(compared, groups)
+        outputs.write_unless_edited(folder, contents, "uqa compare")
         _log.info("Wrote report.html, table.md, table.tex and table.csv in %s", out)
     if format == TableFormat.TERMINAL:
         tables.show(*text)

@@ -29,12 +29,14 @@ def export(
     from unifiedqa_v2.model.formats.huggingface import write_huggingface
     from unifiedqa_v2.model.formats.t5x import write_t5x
     from unifiedqa_v2.model.loading import open_model
+    from unifiedqa_v2.storage import outputs
 
     folder = user_path(out)
     if is_remote(folder):
         raise UserError(f"{out}: export to a local folder, and then copy it")
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UserError(f"{out} already exists, and is not an empty folder")
+    outputs.check_folder(folder)
     stored = open_model(model or "")
     write = {ExportFormat.HF: write_huggingface, ExportFormat.T5X: write_t5x}[format]
     with drafting(folder.resolve()) as draft:

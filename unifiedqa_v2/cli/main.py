@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns a user's mistake into one line."""
 
+import contextlib
 import io
 import logging
 import os
@@ -7,6 +8,7 @@ import re
 import sys
 import traceback
 import warnings
+from typing import Any
 
 import typer
 
@@ -22,7 +24,7 @@ from unifiedqa_v2.cli import (
     train,
 )
 from unifiedqa_v2.cli.interruption import ending_at_ctrl_c
-from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.errors import Interrupted, Outage, UserError
 
 app = typer.Typer(
     help="Train, evaluate and run UnifiedQA-v2.\n\nExample: uqa answer --model v2-small my.csv",
@@ -56,14 +58,17 @@ _MISTAKES = (
 def main() -> None:
     _set_up_logging()
     _set_up_output()
+    _set_up_buckets()
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
+    # It refuses to start if both of its names for the setting are set.
+    if not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")
     try:
         app([re.sub(r"^--gin\.", "--gin_bindings=", argument) for argument in sys.argv[1:]])
     except Interrupted as interruption:
         print(f"uqa: {interruption}", file=sys.stderr)
         sys.exit(interruption.exit_code)
-    except (UserError, OSError) as error:
+    except (UserError, Outage, OSError) as error:
         print(f"uqa: {error}", file=sys.stderr)
         # A full disk or a lost connection may pass, so a launcher should try again.
         _fail(2 if isinstance(error, _MISTAKES) else 1)
@@ -72,10 +77,30 @@ def main() -> None:
         _fail(1)
 
 
+class _LossyFile(io.FileIO):
+    """A log on a full disk, or a terminal that has gone, is no reason to stop the work."""
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            super().write(data)
+        return len(data)
+
+
+def _set_up_buckets() -> None:
+    import fsspec
+
+    for protocol in ("gs", "gcs"):
+        patient = "unifiedqa_v2.storage.buckets.PatientFileSystem"
+        fsspec.register_implementation(protocol, patient, clobber=True)
+
+
 def _set_up_logging() -> None:
     """Our messages go to standard error. Those of TensorFlow, XLA and absl do not."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    if (stream := sys.__stderr__) and stream is sys.stderr:
+        lossy = _LossyFile(2, "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(lossy, stream.encoding, stream.errors, line_buffering=True)
     logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
     logging.getLogger("unifiedqa_v2").setLevel(logging.INFO)
     # Orbax abandons its other writes when one fails, and the failure itself is reported.

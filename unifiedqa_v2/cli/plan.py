@@ -44,7 +44,8 @@ def plan(
         raise UserError(f"{devices} devices do not divide into {slices} slices")
     os.environ["JAX_PLATFORMS"], os.environ["JAX_NUM_CPU_DEVICES"] = "cpu", str(devices)
     from unifiedqa_v2 import configuration
-    from unifiedqa_v2.model.devices import USABLE_MEMORY, Machine, keep_compilations
+    from unifiedqa_v2.model.devices import USABLE_MEMORY, Machine
+    from unifiedqa_v2.runtime.startup import keep_compilations
     from unifiedqa_v2.training import plan as planning
     from unifiedqa_v2.training.config import read_config
 

@@ -1,17 +1,19 @@
 """`uqa relations`."""
 
 import enum
+import logging
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import load_configured_model, opened
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.cli.answering import check_output, load_configured_model, opened
 
 if TYPE_CHECKING:
     from unifiedqa_v2.relations.answering import Answerer
+
+_log = logging.getLogger(__name__)
 
 app = typer.Typer(
     help="Extract relations by asking questions.\n\n"
@@ -107,7 +109,7 @@ def evaluate(
     from unifiedqa_v2.relations import evaluation, report
 
     macros = {"CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": data, "DATA_DIR": data_dir}
-    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
+    configuration.parse("relations/eval.gin", gin_file or (), gin_bindings or (), macros)
     sources = find_sources(configuration.build(Selection), split)
     folder = user_path(out)
     results = evaluation.evaluate(_load_model, configuration.model_name(), sources, folder)
@@ -129,6 +131,7 @@ def grid(
     from unifiedqa_v2.relations.grid import findings, runs
 
     folder = user_path(out)
+    findings.check_owned(folder)
     planned = runs.Grid(
         out=folder, data_dir=data_dir, gin_files=gin_file or (), gin_bindings=gin_bindings or ()
     )
@@ -160,8 +163,7 @@ def extract(
 
     Example: uqa relations extract people.csv --relations relations.csv --model v2-base
     """
-    if output and os.path.realpath(output) in map(os.path.realpath, (entities, relations)):
-        raise UserError(f"--output would overwrite {output}, which is an input")
+    check_output(output, [entities, relations, *(gin_file or ())])
     from unifiedqa_v2.relations.extraction import files
 
     templates = files.read_relations(relations)
@@ -170,14 +172,14 @@ def extract(
     total = None if is_pipe else sum(1 for _ in files.read_entities(entities))
 
     from unifiedqa_v2 import configuration
-    from unifiedqa_v2.model import devices
     from unifiedqa_v2.relations.extraction import voting
+    from unifiedqa_v2.runtime import hosts, startup
 
     macros = {"CHECKPOINT_PATH": model}
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
-    devices.join_processes()
+    startup.start()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
-    with opened(output if devices.is_lead_process() else os.devnull) as file:
+    with opened(output if hosts.is_lead() else os.devnull) as file:
         rows = files.with_progress(files.read_entities(entities), total, shown=not file.isatty())
         facts = voting.extract(
             _load_model(), rows, templates, by_sentence=by_sentence, min_score=min_score
@@ -192,6 +194,8 @@ def _load_model() -> "Answerer":
 
     if not is_reader_run(name := configuration.model_name()):
         return load_configured_model()
+    from unifiedqa_v2.model.devices import describe_devices
     from unifiedqa_v2.relations.models.reader import Reader
 
+    _log.info("Answering on %s", describe_devices())
     return Reader.load(user_path(name))

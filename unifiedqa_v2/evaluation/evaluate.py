@@ -3,18 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import logging
 from collections.abc import Callable, Sequence
-
-import jax
-import numpy as np
-from jax.experimental import multihost_utils
 
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation import history, overlap, report
-from unifiedqa_v2.evaluation.folder import Folder, check_writable
+from unifiedqa_v2.evaluation.folder import Folder, check_owned, check_writable
 from unifiedqa_v2.evaluation.identity import describe_setup
 from unifiedqa_v2.evaluation.predictions import predict
 from unifiedqa_v2.evaluation.results import Results, Setup
@@ -22,12 +17,13 @@ from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.locks import claim
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.formats.run import run_folder
+from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.progress import progress
+from unifiedqa_v2.runtime import hosts, startup
 
 _log = logging.getLogger(__name__)
 
@@ -54,11 +50,12 @@ class EvalConfig:
 def evaluate(config: EvalConfig) -> Results | None:
     """Gives the folder's results on the lead process. The others never touch the folder."""
     sources = find_sources(config.data, config.split)
-    devices.join_processes()
-    lead = devices.is_lead_process()
+    startup.start()
+    lead = hosts.is_lead()
     path = user_path(config.output_dir)
     if lead:
         check_writable(path)
+        check_owned(path)
     tasks = survey(sources, config.limit)
     stored = open_model(config.model)
     lengths = config.lengths or stored.lengths
@@ -68,26 +65,29 @@ def evaluate(config: EvalConfig) -> Results | None:
     with claim(path) if lead else contextlib.nullcontext():
         folder = Folder(path, setup, tasks, overwrite=config.overwrite) if lead else None
         # A folder that is already complete needs no weights.
-        model = functools.partial(
-            UnifiedQA.load, stored, lengths=lengths, overrides=config.overrides
-        )
-        _predict(tasks, functools.cache(model), folder)
+        _predict(tasks, functools.cache(lambda: _load(stored, lengths, config.overrides)), folder)
         if folder:
             _write_up(folder, config)
-    if jax.process_count() > 1:
-        multihost_utils.sync_global_devices("report written")
+    hosts.wait_for_all()
     return folder.results if folder else None
 
 
+def _load(stored: StoredModel, lengths: Lengths, overrides: Overrides) -> UnifiedQA:
+    model = UnifiedQA.load(stored, lengths=lengths, overrides=overrides)
+    _log.info("Evaluating on %s", model.describe())
+    return model
+
+
 def _predict(tasks: Sequence[Task], model: Callable[[], UnifiedQA], folder: Folder | None) -> None:
-    todo = [t for t in tasks if _lead_says(bool(folder and t.name in folder.results.pending))]
+    # Hosts may see different files, and would hang if one ran a batch that another skipped.
+    todo = [t for t in tasks if hosts.lead_says(bool(folder and t.name in folder.results.pending))]
     done = resumed = 0
     total = sum(task.data.examples for task in todo)
     with progress("Evaluating", total, shown=bool(folder and todo)) as show:
         for task in todo:
             for block in task.blocks():
                 show(done, task.name)
-                if _lead_says(bool(folder and folder.has_block(task, block))):
+                if hosts.lead_says(bool(folder and folder.has_block(task, block))):
                     resumed += len(block)
                 else:
                     predictions = list(predict(model(), block, task.source.card))
@@ -109,16 +109,6 @@ def _write_up(folder: Folder, config: EvalConfig) -> None:
     report.write_evaluation(folder.path, results)
 
 
-def _lead_says(value: bool) -> bool:
-    """Hosts may see different files, and would hang if one ran a batch that another skipped."""
-    if jax.process_count() == 1:
-        return value
-    return bool(multihost_utils.broadcast_one_to_all(np.int32(value)))
-
-
 def _check_processes_agree(setup: Setup, tasks: Sequence[Task]) -> None:
-    if jax.process_count() > 1:
-        work = repr([setup.identity(), *(task.data for task in tasks)]).encode()
-        own = np.frombuffer(hashlib.sha256(work).digest(), np.uint32)
-        if (multihost_utils.process_allgather(own) != own).any():
-            raise UserError("the processes do not all see the same model and data")
+    if not hosts.all_equal(repr([setup.identity(), *(task.data for task in tasks)])):
+        raise UserError("the processes do not all see the same model and data")

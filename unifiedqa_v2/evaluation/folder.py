@@ -20,9 +20,12 @@ from unifiedqa_v2.evaluation.predictions import Prediction
 from unifiedqa_v2.evaluation.results import Results, Row, Setup, TaskResult
 from unifiedqa_v2.evaluation.tasks import Task, serialise
 from unifiedqa_v2.files import drafting, is_remote, write_whole
+from unifiedqa_v2.locks import LOCK_FILE
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example
+from unifiedqa_v2.storage import outputs
 
 _PARTIAL = "partial"
+_WRITER = "uqa evaluate"
 _REMEDY = "choose another --out, or add --overwrite"
 
 _log = logging.getLogger(__name__)
@@ -34,7 +37,11 @@ class Folder:
     ) -> None:
         """Refuses, before it changes anything, if finished results would be lost."""
         self.path = path
-        before = _earlier_results(path, setup)
+        has_results = (path / stored.RESULTS_FILE).exists()
+        before = stored.read_results(path) if has_results else Results(setup=setup)
+        new = (task.name for task in tasks if task.name not in [*before.tasks, *before.pending])
+        files = (stored.predictions_path(path, name).name for name in new)
+        outputs.refuse_existing(path / stored.PREDICTIONS, files, _WRITER)
         if before.setup == setup:
             outdated = _outdated(path, before, tasks, overwrite)
             self.results = dataclasses.replace(before, setup=setup)
@@ -134,13 +141,9 @@ def check_writable(path: epath.Path) -> None:
             raise UserError(f"cannot write to {path}: {nearest} is not a writable folder")
 
 
-def _earlier_results(path: epath.Path, setup: Setup) -> Results:
-    if (path / stored.RESULTS_FILE).exists():
-        return stored.read_results(path)
-    for name in (stored.REPORT_FILE, stored.PREDICTIONS):
-        if (path / name).exists():
-            raise UserError(f"{path} has no {stored.RESULTS_FILE}, and its {name} would be lost")
-    return Results(setup=setup)
+def check_owned(path: epath.Path) -> None:
+    names = (stored.REPORT_FILE, stored.PREDICTIONS, _PARTIAL, LOCK_FILE)
+    outputs.check_manifest(path, stored.RESULTS_FILE, "setup", names, _WRITER)
 
 
 def _outdated(

@@ -9,11 +9,9 @@ import jax
 import numpy as np
 
 from unifiedqa_v2.evaluation.results import Setup
-from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
-from unifiedqa_v2.model.formats import run
-from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.model.formats.stored import StoredModel, checksum
 from unifiedqa_v2.model.layout import Overrides, inference_layout
 from unifiedqa_v2.model.weights import count_parameters, weight_specs
 
@@ -27,7 +25,7 @@ def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: 
     return Setup(
         model=name,
         step=stored.step,
-        model_fingerprint=model_fingerprint(name, stored),
+        model_fingerprint=model_fingerprint(stored),
         input_length=lengths.inputs,
         target_length=lengths.targets,
         dtype=layout.execution.dtype,
@@ -35,15 +33,12 @@ def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: 
     )
 
 
-def model_fingerprint(name: str, stored: StoredModel) -> str:
-    if folder := run.run_folder(user_path(name)):
-        checkpoint = folder / run.CHECKPOINTS / str(stored.step)
-        checksums = run.SavedWeights(folder, checkpoint).checksums
-    else:
+def model_fingerprint(stored: StoredModel) -> str:
+    if (checksums := stored.checksums) is None:
         side = None if count_parameters(stored.config) <= _MOST_PARAMETERS_READ_WHOLE else _CORNER
         checksums = {}
         for weight, spec in weight_specs(stored.config).items():
             part = stored.read(weight, tuple(slice(side and min(side, n)) for n in spec.shape))
-            checksums[weight] = int(run.checksum(np.asarray(part, np.float32)))
+            checksums[weight] = int(checksum(np.asarray(part, np.float32)))
     content = [dataclasses.asdict(stored.config), stored.vocabulary.fingerprint, checksums]
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,14 +1,9 @@
 """One self-contained HTML file from a template. Those that extend `page.html` share its look."""
 
-from etils import epath
-
 from unifiedqa_v2.evaluation.tables import FORMAT_COLOURS
-from unifiedqa_v2.files import write_whole
 
 
-def write_page(
-    path: epath.Path, template: str, *, package: str = __package__, **values: object
-) -> None:
+def render_page(template: str, *, package: str = __package__, **values: object) -> bytes:
     """Looks in the `templates` folder of the package, then in ours. Every value is escaped."""
     import jinja2
 
@@ -20,4 +15,4 @@ def write_page(
         lstrip_blocks=True,
     )
     page = environment.get_template(template).render(colours=FORMAT_COLOURS, **values)
-    write_whole(path, page.encode(errors="replace"))
+    return page.encode(errors="replace")

@@ -9,9 +9,10 @@ from unifiedqa_v2.evaluation import browser, summaries
 from unifiedqa_v2.evaluation.bootstrap import Estimate
 from unifiedqa_v2.evaluation.browser import Attempt
 from unifiedqa_v2.evaluation.comparison import Comparison, Group
-from unifiedqa_v2.evaluation.page import write_page
+from unifiedqa_v2.evaluation.page import render_page
 from unifiedqa_v2.evaluation.results import DOMAINS, REPORT_FILE, Results, Row, read_rows
 from unifiedqa_v2.evaluation.tables import FORMAT_COLOURS
+from unifiedqa_v2.files import write_whole
 
 
 def write_evaluation(folder: epath.Path, results: Results) -> None:
@@ -25,8 +26,7 @@ def write_evaluation(folder: epath.Path, results: Results) -> None:
     }
     # One dot says no more than its line of the table, and matplotlib is slow to import.
     plots = {title: _intervals(rows, "score") for title, rows in scores.items() if len(rows) > 1}
-    write_page(
-        folder / REPORT_FILE,
+    page = render_page(
         "report.html",
         title=f"Evaluation of {results.setup.title}",
         tables=summaries.score_tables(results),
@@ -35,9 +35,10 @@ def write_evaluation(folder: epath.Path, results: Results) -> None:
         browser=browser.sample({name: attempts(name) for name in results.tasks}),
         **_background({"model": results}),
     )
+    write_whole(folder / REPORT_FILE, page)
 
 
-def write_comparison(folder: epath.Path, comparison: Comparison, groups: Sequence[Group]) -> None:
+def comparison_page(comparison: Comparison, groups: Sequence[Group]) -> bytes:
     first, second = comparison.first, comparison.second
 
     def attempts(name: str) -> Iterator[tuple[Row, list[Attempt]]]:
@@ -54,8 +55,7 @@ def write_comparison(folder: epath.Path, comparison: Comparison, groups: Sequenc
         )
         for group in groups
     }
-    write_page(
-        folder / REPORT_FILE,
+    return render_page(
         "report.html",
         title=f"{second.label} against {first.label}",
         tables=summaries.comparison_tables(comparison, groups),

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.errors import UserError
@@ -32,6 +33,7 @@ from unifiedqa_v2.model.vocabulary import Vocabulary, cut
 from unifiedqa_v2.qa.encoding import input_text, target_text
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.spans import SpanFinder
+from unifiedqa_v2.runtime import startup
 
 MAX_BEAMS = 64
 _TOKENISED_AT_ONCE = 64
@@ -73,15 +75,19 @@ class UnifiedQA:
         overrides: Overrides | None = None,
     ) -> "UnifiedQA":
         """Loads a model onto all devices. See `open_model` for the names that it takes."""
-        devices.join_processes()
-        devices.keep_compilations()
-        devices.keep_working_memory()
+        startup.join_processes()
+        startup.keep_compilations()
+        startup.keep_working_memory()
         stored = model if isinstance(model, StoredModel) else open_model(model)
         machine = devices.Machine.of(jax.devices())
         layout = inference_layout(stored.config, machine, overrides or Overrides())
         mesh = make_mesh(layout.mesh, jax.devices())
         t5 = T5(stored.config, stored.load(mesh, layout.execution.dtype), layout.execution)
         return cls(t5, mesh, stored.vocabulary, lengths or stored.lengths)
+
+    def describe(self) -> str:
+        """Where and how the model computes, such as "8 GPU (NVIDIA H100) in bfloat16"."""
+        return f"{devices.describe_devices()} in {self.programs.dtype}"
 
     def answer(
         self,
@@ -167,13 +173,18 @@ class UnifiedQA:
 
     def _decode(self, encoded: Encoded, beams: int = 1) -> list[list[Generation]]:
         if beams > 1:
-            return beam_search(encoded, self.lengths.targets, beams)
-        return [[best] for best in greedy(encoded, self.lengths.targets)]
+            generations = beam_search(encoded, self.lengths.targets, beams)
+        else:
+            generations = [[best] for best in greedy(encoded, self.lengths.targets)]
+        _check_numbers([one.log_probability for row in generations for one in row])
+        return generations
 
     def _score(self, encoded: Encoded, texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
         sequences = iter(self.vocabulary.encode([text for row in texts for text in row]))
         tokens = [[cut(next(sequences), self.lengths.targets) for _ in row] for row in texts]
-        return log_likelihoods(encoded, tokens)
+        scores = log_likelihoods(encoded, tokens)
+        _check_numbers(np.concatenate(scores))
+        return scores
 
     def _answer(self, group: Sequence[_Input], encoded: Encoded, beams: int) -> list[list[Answer]]:
         generations = self._decode(encoded, beams)
@@ -195,6 +206,11 @@ class UnifiedQA:
                 ]
             results.append([dataclasses.replace(ranked[0], cut=self._is_cut(item)), *ranked[1:]])
         return results
+
+
+def _check_numbers(log_probabilities: ArrayLike) -> None:
+    if np.isnan(log_probabilities).any():
+        raise UserError("the model's outputs are not finite, as after training that diverged")
 
 
 def _as_example(question: Question, number: int) -> Example:

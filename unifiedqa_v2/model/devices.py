@@ -1,22 +1,14 @@
-"""The machine: joining other processes, what its devices offer, and keeping compiled programs."""
+"""What the devices of a machine offer."""
 
-import contextlib
 import dataclasses
-import logging
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 import psutil
 
-from unifiedqa_v2 import locations
-from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.sharding import count_slices
 
-# A process that stays silent this long is taken for dead, and the others exit.
-_HEARTBEAT_SECONDS = 60
 # The rest of an accelerator's memory is for its runtime and for communication.
 USABLE_MEMORY = 0.9
 # An accelerator's compiler orders its work to save memory. The CPU's does so only when asked,
@@ -56,57 +48,8 @@ class Machine:
         return "blocked" if self.platform == "cpu" else "plain"
 
 
-def keep_compilations() -> None:
-    """Turns JAX's persistent cache on, unless the user has set it up, or it cannot be written."""
-    folder = locations.cache_dir() / "compiled"
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK) and not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        # Inference is made of many small programs, each below the default threshold.
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def keep_working_memory() -> None:
-    """Has glibc reuse blocks of up to 32 MiB, which it learns to do from one that is freed.
-
-    `uqa` tells it so as it starts, which a library cannot.
-    """
-    np.empty(2**25 - 2**16, np.uint8)
-
-
-def join_processes() -> None:
-    """Joins the job that UQA_COORDINATOR names: `auto` on TPU, GKE or Slurm, else HOST:PORT."""
-    coordinator = os.environ.get("UQA_COORDINATOR")
-    if not coordinator or jax.distributed.is_initialized():
-        return
-    # Training catches SIGTERM itself, the same way on one process and on many.
-    jax.config.update("jax_enable_preemption_service", False)
-    if coordinator == "auto":
-        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-    else:
-        _join_at(coordinator)
-    if not is_lead_process():
-        logging.getLogger("unifiedqa_v2").setLevel(logging.WARNING)
-
-
-def _join_at(coordinator: str) -> None:
-    try:
-        count, index = (int(os.environ[f"UQA_PROCESS_{name}"]) for name in ("COUNT", "INDEX"))
-    except (KeyError, ValueError):
-        raise UserError(
-            "with an address in UQA_COORDINATOR, set UQA_PROCESS_COUNT and UQA_PROCESS_INDEX too"
-        ) from None
-    jax.distributed.initialize(
-        coordinator,
-        count,
-        index,
-        cluster_detection_method="deactivate",
-        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-        coordinator_bind_address=coordinator,
-    )
-
-
-def is_lead_process() -> bool:
-    """The one process that writes results and shows progress."""
-    return jax.process_index() == 0
+def describe_devices() -> str:
+    """Such as "8 GPU (NVIDIA H100 80GB HBM3)"."""
+    first, *_ = devices = jax.devices()
+    kind = "" if first.platform == "cpu" else f" ({first.device_kind})"
+    return f"{len(devices)} {first.platform.upper()}{kind}"

@@ -17,11 +17,13 @@ from unifiedqa_v2.evaluation import results as evaluations
 from unifiedqa_v2.evaluation.folder import check_writable
 from unifiedqa_v2.files import drafting, open_binary, write_whole
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.progress import progress
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics.levy import Tally
 from unifiedqa_v2.relations.answering import Answerer
+from unifiedqa_v2.relations.report import REPORT_FILE
+from unifiedqa_v2.runtime import hosts, startup
+from unifiedqa_v2.storage import outputs
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "relations.json"
@@ -63,9 +65,12 @@ def evaluate(
     if (out / evaluations.RESULTS_FILE).exists():
         raise UserError(f"{out} holds the predictions of `uqa evaluate`: choose another --out")
     totals = [*map(_count_labelled, sources)]
-    devices.join_processes()
-    if lead := devices.is_lead_process():
+    startup.start()
+    if lead := hosts.is_lead():
         check_writable(out)
+        files = (evaluations.predictions_path(out, source.name).name for source in sources)
+        names = [REPORT_FILE, *(f"{evaluations.PREDICTIONS}/{file}" for file in files)]
+        outputs.check_manifest(out, RESULTS_FILE, "tasks", names, "uqa relations evaluate")
     model, tasks = load(), {}
     with contextlib.ExitStack() as drafts:
         for source, total in zip(sources, totals, strict=True):

@@ -5,10 +5,11 @@ from typing import Any
 
 from etils import epath
 
-from unifiedqa_v2.evaluation.page import write_page
+from unifiedqa_v2.evaluation.page import render_page
 from unifiedqa_v2.evaluation.tables import Line, Table, show
-from unifiedqa_v2.model.devices import is_lead_process
+from unifiedqa_v2.files import write_whole
 from unifiedqa_v2.qa.example import Format
+from unifiedqa_v2.runtime import hosts
 
 REPORT_FILE = "relations.html"
 SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
@@ -29,11 +30,11 @@ def write_report(
 ) -> None:
     """A figure goes under the table with its title."""
     values = {"title": title, "tables": tables, "figures": figures, "notes": NOTES}
-    write_page(out / REPORT_FILE, "relations.html", package=__package__, **values)
+    write_whole(out / REPORT_FILE, render_page("relations.html", package=__package__, **values))
 
 
 def report_evaluation(results: Mapping[str, Any], out: epath.Path) -> None:
-    if not is_lead_process():
+    if not hosts.is_lead():
         return
     tasks = results["tasks"]
     overall = _scores("Scores", "Task", tasks)

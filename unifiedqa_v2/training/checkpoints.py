@@ -1,27 +1,39 @@
-"""Asynchronous, atomic checkpoints through Orbax, with checksums and a fall-back past damage."""
+"""Checkpoints that appear whole or not at all, and a fall-back past damaged ones.
 
-import contextlib
+Orbax reads and writes the arrays. Its CheckpointManager is not used: it deletes a checkpoint
+whose mark of completion it fails to read, and when one host fails the others wait for it.
+
+A save has two stages, both in the background. Every process writes its shards. Once all have,
+the lead merges them and marks the checkpoint complete.
+"""
+
+import asyncio
+import concurrent.futures
 import dataclasses
+import json
 import logging
-import re
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
-from jax.experimental import multihost_utils
-from orbax.checkpoint import checkpoint_managers as policies
 
-from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute, move
-from unifiedqa_v2.model.devices import is_lead_process
-from unifiedqa_v2.model.formats.run import CHECKPOINTS, checksum
+from unifiedqa_v2.errors import Damage, Outage
+from unifiedqa_v2.files import absolute, is_remote, move
+from unifiedqa_v2.model.formats import run as runs
+from unifiedqa_v2.model.formats.stored import checksum
+from unifiedqa_v2.retries import cause_of, pauses, retrying
+from unifiedqa_v2.runtime import hosts, watchdog
+from unifiedqa_v2.storage.damage import check_reachable, reading
 from unifiedqa_v2.training.job import State
 
 # The one before the newest is there in case the newest gets damaged.
 _NEWEST_KEPT = 2
+_DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 
 _log = logging.getLogger(__name__)
 
@@ -38,89 +50,189 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, run: epath.Path, kept_steps: Sequence[int]) -> None:
-        self.folder = absolute(run) / CHECKPOINTS
-        kept = [policies.LatestN(_NEWEST_KEPT), policies.CustomSteps(list(kept_steps))]
-        options = ocp.CheckpointManagerOptions(
-            preservation_policy=policies.AnyPreservationPolicy(kept), cleanup_tmp_directories=True
-        )
-        self.manager = ocp.CheckpointManager(self.folder, options=options)
+    """Every process makes the same calls, and gets the same results or the same error."""
 
-    def save(self, state: State, progress: Progress) -> None:
-        """Returns once the state is copied off the devices. Writing goes on in the background."""
-        described = dataclasses.asdict(progress) | {"checksums": _checksums(state)}
-        items = ocp.args.Composite(
-            state=ocp.args.StandardSave(state._asdict()), progress=ocp.args.JsonSave(described)
-        )
-        self.wait()
-        with self._naming_failure():
-            self.manager.save(progress.step, args=items, force=True)
-
-    def wait(self) -> None:
-        with self._naming_failure():
-            self.manager.wait_until_finished()
+    def __init__(self, run: epath.Path, kept_steps: Collection[int]) -> None:
+        self.run = absolute(run)
+        self.folder = self.run / runs.CHECKPOINTS
+        self.kept_steps = kept_steps
+        # Why the last save failed, if it did.
+        self.failure = ""
+        self._handler = ocp.StandardCheckpointHandler()
+        self._stage: concurrent.futures.Future[None] | None = None
+        self._later_stages: list[Callable[[], None]] = []
 
     def restore(self, abstract: State) -> tuple[State, Progress] | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
-        steps = sorted(self.manager.all_steps(), reverse=True)
+        steps = hosts.together(lambda: runs.saved_steps(self.run))[::-1]
+        if not hosts.all_equal(steps):
+            raise Outage(f"the processes do not all see the same checkpoints in {self.folder}")
         for count, step in enumerate(steps):
-            if restored := self._read(step, abstract):
-                self._set_aside(steps[:count])
+            watchdog.report(f"reading checkpoint {step}")
+            if restored := self._read_twice(step, abstract):
+                self._tidy(damaged=steps[:count])
                 return restored
         if steps:
-            raise UserError(f"every checkpoint in {self.folder} is damaged")
+            raise Damage(f"every checkpoint in {self.folder} is damaged")
+        self._tidy(damaged=[])
         return None
 
-    def _read(self, step: int, abstract: State) -> tuple[State, Progress] | None:
-        items = ocp.args.Composite(
-            state=ocp.args.StandardRestore(abstract._asdict()), progress=ocp.args.JsonRestore()
-        )
-        try:
-            restored = self.manager.restore(step, args=items)
-            state, described = State(**restored.state), dict(restored.progress)
-            if described.pop("checksums") != _checksums(state):
-                raise ValueError("its arrays do not match their checksums")
-        except (MemoryError, jax.errors.JaxRuntimeError):
-            raise
-        # Damage shows as whatever error the reader that meets it raises.
-        except Exception as error:
-            _log.warning("Checkpoint %s is damaged: %s", self.folder / str(step), _cause(error))
-            return None
-        return state, Progress(**described)
+    def save(
+        self, state: State, progress: Progress, flush_records: Callable[[], None], *, wait: bool
+    ) -> None:
+        """Without `wait`, returns once the state is copied off the devices.
 
-    def _set_aside(self, steps: Sequence[int]) -> None:
-        if not steps:
+        Only a state that is still at hand can be written again. So a save that fails in the
+        background is made up for by the next, which waits and retries.
+        """
+        self.advance(wait=True)
+        watchdog.report(f"saving step {progress.step}")
+        described = dataclasses.asdict(progress) | {"checksums": _checksums(state)}
+        wait, remaining = wait or bool(self.failure), pauses()
+        while True:
+            self._stage = self._start_writing(state, progress.step)
+            self._later_stages = [lambda: self._commit(described, flush_records)]
+            self.failure = ""
+            if wait:
+                self.advance(wait=True)
+            if not self.failure:
+                return
+            pause = next(remaining, None)
+            if hosts.lead_says(pause is None):
+                raise Outage(
+                    f"a checkpoint could not be written to {self.folder}, and those before it "
+                    f"are intact: {self.failure}"
+                )
+            time.sleep(pause or 0)
+
+    def advance(self, *, wait: bool = False) -> None:
+        """Takes the save in progress as far as all processes are ready to, or to its end."""
+        while self._stage and (wait or hosts.gather(self._stage.done()).all()):
+            error, self._stage = self._stage.exception(), None
+            self.failure = max(hosts.gather_text(cause_of(error) if error else ""))
+            if self.failure:
+                _log.warning("Saving a checkpoint failed: %s", self.failure)
+            elif self._later_stages:
+                self._stage = _in_background(self._later_stages.pop())
+
+    def _start_writing(self, state: State, step: int) -> concurrent.futures.Future[None]:
+        target, arguments = self._draft(step) / runs.STATE, ocp.args.StandardSave(state._asdict())
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            writes = asyncio.run(self._handler.async_save(target, args=arguments)) or []
+        # The other processes must hear of it, whatever it is.
+        except Exception as error:
+            failed = concurrent.futures.Future[None]()
+            failed.set_exception(error)
+            return failed
+        return _in_background(lambda: [write.result() for write in writes])
+
+    def _commit(self, described: dict[str, Any], flush_records: Callable[[], None]) -> None:
+        if not hosts.is_lead():
             return
-        if is_lead_process():
-            for step in steps:
-                aside = self.folder.parent / "damaged" / f"{step}-at-{int(time.time())}"
+        draft = self._draft(described["step"])
+        self._handler.finalize(draft / runs.STATE)
+        (draft / runs.PROGRESS_FILE).parent.mkdir(exist_ok=True)
+        (draft / runs.PROGRESS_FILE).write_text(json.dumps(described))
+        flush_records()
+        for part in (draft / runs.STATE, (draft / runs.PROGRESS_FILE).parent, draft):
+            (part / runs.COMMIT_FILE).write_text("complete")
+        if not is_remote(draft):
+            draft.rename(self.folder / str(described["step"]))
+        try:
+            self._remove_old()
+        except Exception as error:
+            _log.warning("Old checkpoints stay in %s for now: %s", self.folder, cause_of(error))
+
+    def _draft(self, step: int) -> epath.Path:
+        """A bucket cannot rename a folder, so there only the mark tells a draft."""
+        return self.folder / f"{step}{'' if is_remote(self.folder) else _DRAFT_SUFFIX}"
+
+    def _remove_old(self) -> None:
+        for step in runs.saved_steps(self.run)[:-_NEWEST_KEPT]:
+            # It first becomes a draft, so that a kill leaves nothing that looks damaged.
+            if step in self.kept_steps:
+                continue
+            if is_remote(self.folder):
+                (self.folder / str(step) / runs.COMMIT_FILE).unlink(missing_ok=True)
+            else:
+                self._draft(step).rmtree(missing_ok=True)
+                (self.folder / str(step)).rename(self._draft(step))
+        self._remove_drafts()
+
+    def _remove_drafts(self) -> None:
+        saved = {*map(str, runs.saved_steps(self.run))}
+        for name in runs.checkpoint_names(self.run):
+            if name not in saved and runs.STEP_NAME.fullmatch(name.removesuffix(_DRAFT_SUFFIX)):
+                (self.folder / name).rmtree(missing_ok=True)
+
+    def _read_twice(self, step: int, abstract: State) -> tuple[State, Progress] | None:
+        """Damage shows both times. A fault on the way from the storage does not."""
+        for _ in range(2):
+            try:
+                return self._read(self.folder / str(step), abstract)
+            except Damage as damage:
+                message = str(damage)
+        _log.warning("Checkpoint %s", message)
+        return None
+
+    def _read(self, checkpoint: epath.Path, abstract: State) -> tuple[State, Progress]:
+        def read() -> tuple[State, Progress, Any]:
+            check_reachable(checkpoint)
+            described = dict(json.loads((checkpoint / runs.PROGRESS_FILE).read_bytes()))
+            checksums, arguments = described.pop("checksums"), abstract._asdict()
+            arrays = self._handler.restore(
+                checkpoint / runs.STATE, args=ocp.args.StandardRestore(arguments)
+            )
+            return State(**arrays), Progress(**described), checksums
+
+        state, progress, checksums = hosts.together(lambda: reading(checkpoint, read))
+        if not hosts.gather(checksums == _checksums(state)).all():
+            raise Damage(f"{checkpoint} is damaged: its arrays do not match their checksums")
+        if not is_finite(state):
+            raise Damage(f"{checkpoint} is damaged: its weights are not finite")
+        return state, progress
+
+    def _tidy(self, damaged: Sequence[int]) -> None:
+        """Frees the names of the steps to come."""
+
+        def tidy() -> None:
+            for step in (step for step in runs.saved_steps(self.run) if step in damaged):
+                aside = self.run / runs.DAMAGED / f"{step}-at-{int(time.time())}"
                 move(self.folder / str(step), aside)
                 _log.warning("Moved it to %s, and using an earlier one", aside)
-        multihost_utils.sync_global_devices("damaged checkpoints set aside")
-        self.manager.reload()
+            self._remove_drafts()
 
-    @contextlib.contextmanager
-    def _naming_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, OSError) as error:
-            raise OSError(
-                f"a checkpoint could not be written to {self.folder}, and those before it are "
-                f"intact: {_cause(error)}"
-            ) from None
+        failure = f"{self.folder} cannot be written"
+        hosts.lead_does(lambda: retrying(tidy, failure, lambda error: isinstance(error, OSError)))
 
 
-def _cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    # TensorStore follows its message with the whole of its specification.
-    return re.split(r"\n| \[(?:source locations|tensorstore_spec)", str(error))[0]
-
-
-@jax.jit
-def _device_checksums(state: dict[str, Any]) -> dict[str, Any]:
-    return jax.tree.map(checksum, state)
+def is_finite(state: State) -> bool:
+    """Of the weights alone: an optimiser may use infinity for "no best loss yet"."""
+    return bool(_summarise(state._asdict())[1])
 
 
 def _checksums(state: State) -> dict[str, Any]:
-    return jax.tree.map(int, jax.device_get(_device_checksums(state._asdict())))
+    return jax.tree.map(int, jax.device_get(_summarise(state._asdict())[0]))
+
+
+@jax.jit
+def _summarise(state: dict[str, Any]) -> tuple[dict[str, Any], jax.Array]:
+    finite = [jnp.isfinite(weight).all() for weight in state["weights"].values()]
+    return jax.tree.map(checksum, state), jnp.stack(finite).all()
+
+
+def _in_background(work: Callable[[], object]) -> concurrent.futures.Future[None]:
+    """On a daemon thread: an executor's would keep a failed process from exiting."""
+    future = concurrent.futures.Future[None]()
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

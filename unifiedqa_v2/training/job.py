@@ -17,12 +17,15 @@ class Schedule:
     log_period: int
     save_period: int
     kept_steps: Sequence[int]
-    # 0: never.
+    # For both, 0 is never.
     eval_period: int
+    stall_seconds: float
 
     def __post_init__(self) -> None:
         if min(self.log_period, self.save_period, self.eval_period + 1) < 1:
             raise UserError("logging and saving need a period of at least 1 step, evaluating of 0")
+        if self.stall_seconds < 0:
+            raise UserError("STALL_SECONDS cannot be negative")
 
 
 class State(NamedTuple):

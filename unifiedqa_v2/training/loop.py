@@ -12,17 +12,18 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 from etils import epath
-from jax.experimental import multihost_utils
 
-from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.errors import Interrupted, Outage, UserError
+from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.locks import claim
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats.run import GIN_FILE
 from unifiedqa_v2.progress import progress as progress_bar
+from unifiedqa_v2.retries import pauses
+from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.training import folder
-from unifiedqa_v2.training.checkpoints import Checkpoints, Progress
-from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule
+from unifiedqa_v2.training.checkpoints import Checkpoints, Progress, is_finite
+from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule, State
 from unifiedqa_v2.training.records import Records
 
 _log = logging.getLogger(__name__)
@@ -30,36 +31,63 @@ _log = logging.getLogger(__name__)
 
 def train(job: Job, schedule: Schedule, gin_config: str) -> None:
     """Trains to the job's last step, from the folder's newest checkpoint if it has one."""
-    devices.keep_compilations()
     run = user_path(schedule.model_dir)
-    if before := folder.manifest_to_resume(run):
-        folder.check_unchanged(run, before, job.manifest)
-    lead = devices.is_lead_process()
-    with claim(run) if lead else contextlib.nullcontext():
-        # No process may touch the folder before the lead has it, nor read it half described.
-        multihost_utils.sync_global_devices("run folder claimed")
-        if lead:
-            files = job.files | {GIN_FILE: gin_config.encode()}
-            folder.write_description(run, job.manifest, files)
-        with contextlib.closing(_Trainer(job, schedule, run)) as trainer:
-            trainer.run()
+    folder.manifest_to_resume(run)  # Someone else's folder must not even get a lock.
+    with contextlib.ExitStack() as stack:
+        on_cpu = jax.default_backend() == "cpu"
+        stack.enter_context(watchdog.watching(schedule.stall_seconds, on_cpu=on_cpu))
+        watchdog.report("waiting for the run folder and the other processes")
+        hosts.lead_does(lambda: stack.enter_context(claim(run)))
+        _check_hosts_agree(job, run)
+        if before := hosts.together(lambda: folder.manifest_to_resume(run)):
+            folder.check_unchanged(run, before, job.manifest)
+        kept = sorted({*schedule.kept_steps, *(folder.kept_steps(run, before) if before else ())})
+
+        checkpoints = Checkpoints(run, kept)
+        state, progress = checkpoints.restore(job.abstract_state) or (None, Progress())
+        if progress.step >= job.steps:
+            _log.info("%s is already at step %d, and stays as it is", run, progress.step)
+            return
+        files = job.files | {GIN_FILE: gin_config.encode()}
+        hosts.lead_does(
+            lambda: folder.write_description(
+                run, job.manifest, files, kept=kept, step=progress.step
+            )
+        )
+        watchdog.report("loading the first weights")
+        trainer = _Trainer(job, schedule, checkpoints, state or job.initial_state(), progress)
+        del state  # The first step gives its memory away.
+        if hosts.is_lead():
+            trainer.records = stack.enter_context(contextlib.closing(Records(run, progress.step)))
+        trainer.run()
 
 
+def _check_hosts_agree(job: Job, run: epath.Path) -> None:
+    if not hosts.all_equal([job.manifest, job.steps]):
+        raise UserError("the processes do not all see the same model and data")
+    remaining = pauses()
+    # A network disk can take a while to show another host's new folder.
+    while jax.process_count() > 1 and not is_remote(run) and not hosts.is_shared(run):
+        if hosts.lead_says((pause := next(remaining, None)) is None):
+            raise Outage(f"not every process sees {run}: use a shared disk or a bucket")
+        time.sleep(pause or 0)
+
+
+@dataclasses.dataclass
 class _Trainer:
-    def __init__(self, job: Job, schedule: Schedule, run: epath.Path) -> None:
-        self.job = job
-        self.schedule = schedule
-        self.checkpoints = Checkpoints(run, schedule.kept_steps)
-        restored = self.checkpoints.restore(job.abstract_state)
-        self.state, self.progress = restored or (job.initial_state(), Progress())
-        self.records = Records(run, self.progress.step) if devices.is_lead_process() else None
+    job: Job
+    schedule: Schedule
+    checkpoints: Checkpoints
+    state: State
+    progress: Progress
+    # Only the lead process has them.
+    records: Records | None = None
+
+    def __post_init__(self) -> None:
         self.clock = _Clock()
 
     def run(self) -> None:
         job, first = self.job, self.progress.step
-        if first >= job.steps:
-            _log.info("%s is already at step %d", self.schedule.model_dir, first)
-            return
         verb = "Resuming" if first else "Starting"
         _log.info("%s at step %d of %d: %s", verb, first, job.steps, job.summary)
         if first == 0:
@@ -67,42 +95,41 @@ class _Trainer:
         bar = progress_bar("Training", job.steps, done=first, shown=bool(self.records))
         with _catching_signals() as caught, bar as show:
             self._take_steps(caught, show)
-            self.checkpoints.wait()
         if self.progress.step < job.steps:
             message = f"stopped and saved at step {self.progress.step}; the same command resumes"
             raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
-        if self.records and len(entries := self.records.evaluations.entries) > 1:
+        if self.records and len(entries := self.records.evaluations()) > 1:
             _log.info("%s", _before_and_after(entries[0]["scores"], entries[-1]["scores"]))
         _log.info("Saved step %d in %s", self.progress.step, self.schedule.model_dir)
 
-    def close(self) -> None:
-        # Whatever stopped the run, the checkpoint on its way to the disk is a good one.
-        self.checkpoints.wait()
-        if self.records:
-            self.records.close()
-
     def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
-        job, schedule = self.job, self.schedule
+        job, schedule, checkpoints = self.job, self.schedule, self.checkpoints
         steps = range(self.progress.step + 1, job.steps + 1)
         pending: list[tuple[Fed, Metrics]] = []
         for step, fed in zip(steps, job.batches(self.progress.position), strict=False):
+            watchdog.report(f"taking step {step}")
             self.state, metrics = job.step(self.state, fed.batch, stop=bool(caught))
             pending.append((fed, metrics))
             if step == steps[0]:
                 self.clock.restart()  # That call compiled the step, and has only now begun it.
+            checkpoints.advance()
 
             last = step == job.steps
             evaluate = last or bool(schedule.eval_period and step % schedule.eval_period == 0)
-            save = last or step % schedule.save_period == 0 or step in schedule.kept_steps
+            needed = last or step in checkpoints.kept_steps
+            save = needed or step % schedule.save_period == 0 or bool(checkpoints.failure)
             stop = False
             # The host stays a step ahead, so that the devices never wait for it.
             while len(pending) > (0 if evaluate or save or stop else 1):
                 stop |= self._account(*pending.pop(0), show)
             with self.clock.paused():
+                if (evaluate or save or stop) and not is_finite(self.state):
+                    raise self._not_finite("its weights")
                 if evaluate:
                     self._evaluate()
                 if save or stop:
-                    self._save()
+                    flush = self.records.flush if self.records else lambda: None
+                    checkpoints.save(self.state, self.progress, flush, wait=needed or stop)
             if stop:
                 return
 
@@ -112,10 +139,7 @@ class _Trainer:
         progress = self.progress
         progress.step += 1
         if not math.isfinite(loss + gradient_norm):
-            raise UserError(
-                f"step {progress.step} is not finite (loss {loss}, gradient norm {gradient_norm}); "
-                "stopped, with the checkpoints before it kept as they are"
-            )
+            raise self._not_finite(f"loss {loss}, gradient norm {gradient_norm}")
         progress.position = fed.following
         progress.summed_loss += loss * fed.loss_terms
         progress.loss_terms += fed.loss_terms
@@ -131,16 +155,23 @@ class _Trainer:
         return stop
 
     def _evaluate(self) -> None:
-        scores = self.job.evaluate(self.state) if self.schedule.eval_period else {}
+        if not self.schedule.eval_period:
+            return
+        # Or a save that is nearly done would stay incomplete all through the evaluation.
+        self.checkpoints.advance(wait=True)
+        watchdog.report(f"evaluating step {self.progress.step}")
+        scores = self.job.evaluate(self.state)
         if scores and self.records:
             listed = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
             _log.info("Held out at step %d: %s", self.progress.step, listed)
             self.records.add_evaluation(self.progress.step, scores)
 
-    def _save(self) -> None:
-        if self.records:
-            self.records.flush()
-        self.checkpoints.save(self.state, self.progress)
+    def _not_finite(self, what: str) -> UserError:
+        self.checkpoints.advance(wait=True)  # The one on its way to the disk is good.
+        return UserError(
+            f"step {self.progress.step} is not finite ({what}); "
+            "stopped, with the checkpoints before it kept as they are"
+        )
 
 
 def _before_and_after(before: Mapping[str, float], after: Mapping[str, float]) -> str:

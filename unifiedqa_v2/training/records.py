@@ -1,76 +1,166 @@
-"""What a run writes as it goes: `metrics.jsonl`, `evaluations.jsonl` and TensorBoard events."""
+"""What a run writes as it goes: `metrics.jsonl`, `evaluations.jsonl` and TensorBoard events.
 
+Each file has a thread of its own, so no failure or delay in writing one reaches the run.
+"""
+
+import contextlib
 import json
+import logging
 import os
+import struct
+import threading
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import tensorboardX
 from etils import epath
+from tensorboardX import summary
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.record_writer import masked_crc32c
 
-from unifiedqa_v2.files import is_remote, write_whole
-from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, METRICS_FILE
+from unifiedqa_v2.files import exists, is_remote, write_whole
+from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, METRICS_FILE, TENSORBOARD
+from unifiedqa_v2.retries import cause_of
 
 _SECONDS_BETWEEN_UPLOADS = 60
+# Short enough to leave a preempted machine the time to finish its checkpoint.
+_SECONDS_TO_FLUSH = 10
 
-
-class Journal:
-    """A JSON Lines file with a line per step, cut back to the step that a run resumes from."""
-
-    def __init__(self, path: epath.Path, step: int) -> None:
-        self.path = path
-        # What follows the last line break was cut off by a kill.
-        lines = path.read_text().split("\n")[:-1] if step and path.exists() else []
-        self.entries = [entry for entry in map(json.loads, lines) if entry["step"] <= step]
-        self._rewrite()
-
-    def add(self, entry: dict[str, Any]) -> None:
-        self.entries.append(entry)
-        if not is_remote(self.path):
-            with open(self.path, "a") as file:
-                file.write(json.dumps(entry) + "\n")
-        elif time.monotonic() - self._written > _SECONDS_BETWEEN_UPLOADS:
-            self._rewrite()
-
-    def flush(self) -> None:
-        if is_remote(self.path):
-            self._rewrite()
-        else:
-            with open(self.path, "a") as file:
-                os.fsync(file)
-
-    def _rewrite(self) -> None:
-        """An object in a bucket cannot be appended to."""
-        write_whole(self.path, "".join(json.dumps(e) + "\n" for e in self.entries).encode())
-        self._written = time.monotonic()
+_log = logging.getLogger(__name__)
 
 
 class Records:
     def __init__(self, folder: epath.Path, step: int) -> None:
-        self.metrics = Journal(folder / METRICS_FILE, step)
-        self.evaluations = Journal(folder / EVALUATIONS_FILE, step)
-        self.events = tensorboardX.SummaryWriter(
-            str(folder / "tensorboard"), purge_step=step + 1 if step else 0
+        """Cuts the records back to the step that the run resumes from."""
+        self._metrics, self._evaluations = (
+            _GrowingFile(folder / name, lambda path: _lines_up_to(step, path))
+            for name in (METRICS_FILE, EVALUATIONS_FILE)
         )
+        name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
+        self._events = _GrowingFile(folder / TENSORBOARD / name, lambda _: _first_events(step))
+        self._files = (self._metrics, self._evaluations, self._events)
 
     def add_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        self.metrics.add({"step": step, **metrics})
+        self._metrics.add(_line({"step": step, **metrics}))
         self._add_events(step, "train", metrics)
 
     def add_evaluation(self, step: int, scores: Mapping[str, float]) -> None:
-        self.evaluations.add({"step": step, "scores": scores})
+        self._evaluations.add(_line({"step": step, "scores": scores}))
         self._add_events(step, "validation", scores)
 
+    def evaluations(self) -> list[dict[str, Any]]:
+        return [*map(json.loads, self._evaluations.content().splitlines())]
+
     def flush(self) -> None:
-        """Called before each checkpoint, so that no line up to its step can go missing."""
-        self.metrics.flush()
-        self.evaluations.flush()
-        self.events.flush()
+        """Called before a checkpoint is complete, so that no line up to its step goes missing."""
+        deadline = time.monotonic() + _SECONDS_TO_FLUSH
+        for written in [file.flush() for file in self._files]:
+            written.wait(deadline - time.monotonic())
 
     def close(self) -> None:
-        self.events.close()
+        self.flush()
+        for file in self._files:
+            file.close()
 
     def _add_events(self, step: int, group: str, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            self.events.add_scalar(f"{group}/{name}", value, step)
+            self._events.add(_event(step=step, summary=summary.scalar(f"{group}/{name}", value)))
+
+
+class _GrowingFile:
+    """Keeps its content in memory, so a write that works makes up for all that failed before."""
+
+    def __init__(self, path: epath.Path, read_beginning: Callable[[epath.Path], bytes]) -> None:
+        self._path, self._read_beginning = path, read_beginning
+        self._beginning: bytes | None = None
+        self._added: list[bytes] = []
+        # How many of those are in the file. None: it must be written afresh.
+        self._written: int | None = None
+        self._waiting: list[threading.Event] = []
+        self._closed = False
+        self._due = threading.Event()
+        self._due.set()
+        threading.Thread(target=self._keep_writing, daemon=True).start()
+
+    def add(self, record: bytes) -> None:
+        self._added.append(record)
+        if not is_remote(self._path):
+            self._due.set()
+
+    def content(self, records: int | None = None) -> bytes:
+        return b"".join([self._beginning or b"", *self._added[:records]])
+
+    def flush(self) -> threading.Event:
+        """Gives an event that is set once a write of all that is here now has been tried."""
+        self._waiting.append(tried := threading.Event())
+        self._due.set()
+        return tried
+
+    def close(self) -> None:
+        self._closed = True
+        self._due.set()
+
+    def _keep_writing(self) -> None:
+        failing = False
+        while True:
+            self._due.wait(_SECONDS_BETWEEN_UPLOADS)
+            self._due.clear()
+            if self._closed:
+                return
+            waiting = [self._waiting.pop() for _ in range(len(self._waiting))]
+            try:
+                self._write()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    message = "%s cannot be written, and training goes on: %s"
+                    _log.warning(message, self._path, cause_of(error))
+                failing, self._written = True, None
+            for tried in waiting:
+                tried.set()
+
+    def _write(self) -> None:
+        if self._beginning is None:
+            self._beginning = self._read_beginning(self._path)
+        if (count := len(self._added)) == self._written:
+            return
+        # An object in a bucket cannot be appended to.
+        if is_remote(self._path):
+            write_whole(self._path, self.content(count))
+        elif self._written is None:
+            self._path.parent.mkdir(exist_ok=True)
+            write_whole(self._path, self.content(count))
+        else:
+            with open(self._path, "ab") as file:
+                file.writelines(self._added[self._written : count])
+                file.flush()
+                os.fsync(file)
+        self._written = count
+
+
+def _line(entry: Mapping[str, Any]) -> bytes:
+    return json.dumps(entry).encode() + b"\n"
+
+
+def _lines_up_to(step: int, path: epath.Path) -> bytes:
+    kept = []
+    for line in path.read_bytes().splitlines() if step and exists(path) else ():
+        # A kill or a full disk leaves a line cut off.
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            if json.loads(line)["step"] <= step:
+                kept.append(line + b"\n")
+    return b"".join(kept)
+
+
+def _first_events(step: int) -> bytes:
+    """TensorBoard drops what earlier files hold from a session's first step on."""
+    start = _event(step=step + 1 if step else 0, session_log=SessionLog(status=SessionLog.START))
+    return _event(file_version="brain.Event:2") + start
+
+
+def _event(**fields: Any) -> bytes:
+    """As a TFRecord: the length and the data, each followed by its checksum."""
+    data = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

@@ -15,6 +15,7 @@ from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
+from unifiedqa_v2.model.formats.run import read_vocabulary
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import training_layout
 from unifiedqa_v2.model.loading import RELEASED, open_model
@@ -22,6 +23,7 @@ from unifiedqa_v2.model.sharding import distribute, make_mesh
 from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import count_parameters, random_weights
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training import folder
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import load_data
@@ -40,7 +42,7 @@ _FEWEST_STEPS_IN_A_PASS = 8
 class T5Job:
     def __init__(self, config: TrainConfig) -> None:
         """Finds every mistake that can be found before the first step."""
-        devices.join_processes()
+        startup.start()
         if not config.task_modules:
             config.data.sources("train")  # A wrong name should not wait for a model to download.
         run = user_path(config.schedule.model_dir)
@@ -67,7 +69,7 @@ class T5Job:
         self.abstract_state = self.train_step.abstract_state
         self.summary = (
             f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters, batch size "
-            f"{self.rows}, {machine.devices} {machine.platform.upper()}, {self.layout.describe()}"
+            f"{self.rows}, {devices.describe_devices()}, {self.layout.describe()}"
         )
         self.files = {VOCABULARY_FILE: self.vocabulary.serialized}
         self.manifest = {
@@ -122,7 +124,7 @@ def _find_model(
         origin = _origin(config.initial_checkpoint)
         folder.check_unchanged(run, before, {"kind": "t5", "initial_checkpoint": origin})
         architecture = config.architecture or T5Config(**before["model"])
-        vocabulary = _vocabulary(vocabulary_path or run / VOCABULARY_FILE)
+        vocabulary = _vocabulary(vocabulary_path) if vocabulary_path else read_vocabulary(run)
     elif config.initial_checkpoint:
         initial = open_model(config.initial_checkpoint)
         architecture = _agreed_architecture(config, initial)

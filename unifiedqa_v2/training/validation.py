@@ -9,6 +9,7 @@ from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.evaluation.predictions import predict
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
 from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.runtime import watchdog
 
 
 class Validation:
@@ -18,11 +19,12 @@ class Validation:
 
     def scores(self, model: UnifiedQA) -> dict[str, float]:
         """Each task's own metric, from 0 to 100."""
-        return {
-            source.name: 100
-            * statistics.fmean(p.score or 0.0 for p in predict(model, examples, source.card))
-            for source, examples in self.samples
-        }
+        scores = {}
+        for source, examples in self.samples:
+            watchdog.report(f"evaluating {source.name}")
+            predictions = predict(model, examples, source.card)
+            scores[source.name] = 100 * statistics.fmean(p.score or 0.0 for p in predictions)
+        return scores
 
 
 def _sample(source: Source, most: int) -> list[Example]:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from unifiedqa_v2.datasets.user_files import limits
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.errors import Outage, UserError
 from unifiedqa_v2.files import open_binary
+from unifiedqa_v2.storage.damage import is_device_fault
 
 STANDARD_INPUT = "-"
 
@@ -30,7 +31,8 @@ def opened(path: str) -> Iterator[Any]:
     except FileNotFoundError:
         raise UserError(f"{path}: cannot be read: No such file") from None
     except OSError as error:
-        raise UserError(f"{path}: cannot be read: {error.strerror or error}") from error
+        kind = Outage if is_device_fault(error) else UserError
+        raise kind(f"{path}: cannot be read: {error.strerror or error}") from error
 
 
 def read_lines(path: str, limit: int = limits.LINE_CHARACTERS) -> Iterator[Line]:

@@ -1,27 +1,76 @@
 """A model on disk, opened but not yet read."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
+import jax
+import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 
+from unifiedqa_v2.errors import Damage
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.model.weights import SliceReader, Weights, stream_weights
+from unifiedqa_v2.runtime import hosts
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StoredModel:
+    # What messages call it.
+    source: str = "the model"
     config: T5Config
     vocabulary: Vocabulary
     # Takes the names and shapes of `weight_specs`, whatever the format's own are.
     read: SliceReader
-    # What a run was trained with, and how far. Other formats do not say.
+    # Only a run has these: each weight's checksum, what it was trained with, and how far.
+    checksums: Mapping[str, int] | None = None
     lengths: Lengths = dataclasses.field(default_factory=Lengths)
     step: int | None = None
 
     def __post_init__(self) -> None:
         self.vocabulary.check_fits(self.config.vocab_size)
 
+    def weight(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
+        return finite(self.read(name, index), name, self.source)
+
     def load(self, mesh: Mesh, dtype: DTypeLike = "float32") -> Weights:
-        return stream_weights(self.read, self.config, mesh, dtype)
+        """Each process reads only its own shards."""
+        sums: dict[tuple[str, str], int] = {}
+
+        def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
+            part = self.weight(name, index)
+            if self.checksums and mesh.size > 1:
+                sums[name, _corner(index)] = checksum(part)
+            return part
+
+        weights = hosts.together(lambda: stream_weights(read, self.config, mesh, dtype))
+        if self.checksums and mesh.size > 1:
+            own = [_own_sum(name, weight, sums) for name, weight in weights.items()]
+            for name, total in zip(weights, hosts.gather(own).sum(0, np.uint32), strict=True):
+                if total != self.checksums[name]:
+                    raise Damage(f"{self.source} is damaged: {name} does not match its checksum")
+        return weights
+
+
+def finite(weight: np.ndarray, name: str, source: object) -> np.ndarray:
+    if not np.isfinite(weight).all():
+        raise Damage(f"{source} cannot be used: {name} holds values that are not finite")
+    return weight
+
+
+def checksum(array: Any) -> Any:
+    """The wrapping sum of an array's bits, which is the same however the array is sharded."""
+    return array.view(np.uint32).sum(dtype=np.uint32)
+
+
+def _own_sum(name: str, weight: jax.Array, sums: Mapping[tuple[str, str], int]) -> np.uint32:
+    """Of this process's shards. A shard that several devices hold counts for the first."""
+    first_copies = (shard for shard in weight.addressable_shards if shard.replica_id == 0)
+    return np.sum([sums[name, _corner(x.index)] for x in first_copies], dtype=np.uint32)
+
+
+def _corner(index: tuple[slice, ...]) -> str:
+    """Names a shard by the axes along which it does not start at 0."""
+    return str([(axis, part.start) for axis, part in enumerate(index) if part.start])

@@ -5,12 +5,11 @@ checkpoint_STEP/checkpoint       The public T5 checkpoints, and what we write: m
 checkpoint_STEP/state/_METADATA  What t5x writes today: Orbax, with zarr arrays in one database.
 """
 
-import contextlib
 import dataclasses
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -27,12 +26,14 @@ from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import weight_specs
+from unifiedqa_v2.storage.damage import reading
 
 CHECKPOINT_NAME = re.compile(r"checkpoint_(\d+)")
 _FORMAT_VERSION = 3
 _LARGE_CHUNK = 2**26
 _MSGPACK_FILE = "checkpoint"
 _ORBAX_FILE = "state/_METADATA"
+_OR_OTHER = ", or not a t5x checkpoint"
 # t5x's network has no setting for these, so they must have T5's values.
 _FIXED = ("relative_buckets", "relative_max_distance", "norm_epsilon")
 
@@ -70,16 +71,19 @@ def _is_checkpoint(folder: epath.Path) -> bool:
 
 def open_t5x(checkpoint: epath.Path) -> StoredModel:
     checkpoint = absolute(checkpoint)
-    with _naming_damage(checkpoint):
-        arrays = _orbax_arrays(checkpoint) if is_orbax(checkpoint) else _msgpack_arrays(checkpoint)
+    opener = _orbax_arrays if is_orbax(checkpoint) else _msgpack_arrays
+    arrays = reading(checkpoint, lambda: opener(checkpoint), _OR_OTHER)
     config = _architecture(checkpoint, {name: array.shape for name, array in arrays.items()})
 
     def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
-        with _naming_damage(checkpoint):
-            return arrays[name][index].read().result()
+        return reading(checkpoint, lambda: arrays[name][index].read().result(), _OR_OTHER)
 
     return StoredModel(
-        config=config, vocabulary=_vocabulary(checkpoint, config), read=read, step=_step(checkpoint)
+        source=str(checkpoint),
+        config=config,
+        vocabulary=_vocabulary(checkpoint, config),
+        read=read,
+        step=_step(checkpoint),
     )
 
 
@@ -186,18 +190,6 @@ def _vocabulary(checkpoint: epath.Path, config: T5Config) -> Vocabulary:
     return hub.standard_vocabulary()
 
 
-@contextlib.contextmanager
-def _naming_damage(checkpoint: epath.Path) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    # A tree of another shape than t5x writes fails in any of the last four ways.
-    except (ValueError, OSError, LookupError, TypeError, AttributeError, AssertionError) as error:
-        cause = str(error).partition(" [")[0].partition("\n")[0]
-        raise UserError(f"{checkpoint} is damaged, or not a t5x checkpoint: {cause}") from None
-
-
 def write_t5x(model: StoredModel, folder: Path) -> None:
     """Writes a model folder at step 0, one array at a time, and its architecture as gin macros."""
     import optax
@@ -211,7 +203,7 @@ def write_t5x(model: StoredModel, folder: Path) -> None:
     checkpoint.mkdir()
     weights, moments = {}, {}
     for name in weight_specs(model.config):
-        weight = np.asarray(model.read(name, ()), np.float32)
+        weight = np.asarray(model.weight(name), np.float32)
         weights[name] = weight if weight.ndim == 1 else _write_array(checkpoint, name, weight)
         # t5x will not train from a checkpoint without Adafactor's state, so it gets a fresh one.
         _, *shapes = jax.eval_shape(optax.scale_by_factored_rms().init, weight)

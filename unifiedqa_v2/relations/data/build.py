@@ -18,6 +18,7 @@ from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_negatives
 from unifiedqa_v2.relations.data.no_answer_found import with_token
 from unifiedqa_v2.relations.data.sampling import Rows, sample, split_by
+from unifiedqa_v2.storage import outputs
 
 FORMAT_VERSION = 1
 # The suffix of each sample's task, and its training rows.
@@ -42,6 +43,7 @@ class Builder:
             raise UserError(f"--uwre {uwre}: there is no such file or folder")
         if squad and not squad.is_dir():
             raise UserError(f"--squad {squad} is not a folder")
+        outputs.check_manifest(self.data_dir, _RECORD_FILE, "fold", [], "uqa relations build")
         self._refuse_another_fold()
         self._squad(squad)
         # Built aside, so that a bad file or Ctrl-C leaves the earlier build as it was.

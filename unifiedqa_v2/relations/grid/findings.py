@@ -10,7 +10,6 @@ from etils import epath
 from unifiedqa_v2.evaluation import plots
 from unifiedqa_v2.evaluation.tables import Table, markdown, show
 from unifiedqa_v2.files import write_whole
-from unifiedqa_v2.model.devices import is_lead_process
 from unifiedqa_v2.relations.data.build import AMOUNTS
 from unifiedqa_v2.relations.grid.runs import (
     CHALLENGE,
@@ -21,8 +20,11 @@ from unifiedqa_v2.relations.grid.runs import (
     ZERO_SHOT,
 )
 from unifiedqa_v2.relations.report import NOTES, REPORT_FILE, SCORES, table, write_report
+from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.storage import outputs
 
 FORMAT_VERSION = 1
+_GRID_FILE, _TABLES_FILE = "grid.json", "tables.md"
 
 _Result = dict[str, Any]
 _F1, _ACCURACY = ("precision", "recall", "f1"), ("accuracy",)
@@ -47,9 +49,17 @@ _FIGURES = (
 )
 
 
+def check_owned(out: epath.Path) -> None:
+    names = [_TABLES_FILE, REPORT_FILE, *(f"figure{number}.svg" for number, *_ in _FIGURES)]
+    outputs.check_manifest(out, _GRID_FILE, "runs", names, "uqa relations grid")
+
+
 def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
-    if not is_lead_process():
+    if not hosts.is_lead():
         return
+    # First, as it is what marks the other files as ours.
+    stored = {"format_version": FORMAT_VERSION, "runs": results}
+    write_whole(out / _GRID_FILE, json.dumps(stored, indent=2).encode())
     tables = [
         _table(title, (run for run in results if run["data"] in data), test, scores)
         for title, data, test, scores in _TABLES
@@ -63,9 +73,7 @@ def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
         tables.append(_table(title, listed, test, [score]))
         figures[title] = _figure(series, squad, test, score)
         write_whole(out / f"figure{number}.svg", figures[title].encode())
-    stored = {"format_version": FORMAT_VERSION, "runs": results}
-    write_whole(out / "grid.json", json.dumps(stored, indent=2).encode())
-    write_whole(out / "tables.md", markdown(tables, NOTES).encode())
+    write_whole(out / _TABLES_FILE, markdown(tables, NOTES).encode())
     write_report(out, "Relation extraction through question answering", tables, figures)
     show(tables, [f"The report, with the figures, is {out / REPORT_FILE}"])
 

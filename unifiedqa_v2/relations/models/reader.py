@@ -13,8 +13,8 @@ from flax import traverse_util
 from jax.sharding import Mesh
 
 from unifiedqa_v2.inference.answers import Answer, best_supported
-from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats import run as runs
+from unifiedqa_v2.model.formats.stored import finite
 from unifiedqa_v2.model.sharding import MeshShape, distribute, make_mesh, sharding
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.no_answer_found import without_token
@@ -24,6 +24,7 @@ from unifiedqa_v2.relations.models.fastqa import FastQA
 from unifiedqa_v2.relations.models.features import Inputs, Window, make_inputs, windows
 from unifiedqa_v2.relations.models.spans import Best, Pointers, best_span
 from unifiedqa_v2.relations.models.words import WORD, Words
+from unifiedqa_v2.runtime import startup
 
 Network = BiDAF | FastQA
 Weights = dict[str, jax.Array]
@@ -73,14 +74,15 @@ class Reader:
     @classmethod
     def load(cls, path: epath.Path) -> "Reader":
         """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
-        devices.join_processes()
-        devices.keep_compilations()
+        startup.join_processes()
+        startup.keep_compilations()
         run = runs.run_folder(path) or path
         manifest = runs.read_manifest(run)
         words = Words.from_run(run, manifest["vocabulary"])
         mesh = data_mesh()
         saved = runs.SavedWeights(run, path)
-        weights = {name: distribute(saved.read(name), mesh) for name in saved.checksums}
+        arrays = {name: finite(saved.read(name), name, saved.folder) for name in saved.checksums}
+        weights = {name: distribute(array, mesh) for name, array in arrays.items()}
         return cls(ReaderConfig(**manifest["model"]), words, weights)
 
     def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]:

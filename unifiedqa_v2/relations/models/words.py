@@ -15,6 +15,7 @@ from etils import epath
 from unifiedqa_v2.datasets.user_files.source import error_at, read_lines
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER_FOUND
+from unifiedqa_v2.storage.damage import reading
 
 WORD = re.compile(r"\w+|[^\w\s]")
 WORDS_FILE, VECTORS_FILE = "words.json", "vectors.npy"
@@ -69,7 +70,10 @@ class Words:
 
     @classmethod
     def from_run(cls, run: epath.Path, fingerprint: str) -> "Words":
-        files = {name: (run / name).read_bytes() for name in (WORDS_FILE, VECTORS_FILE)}
+        files = {
+            name: reading(run / name, (run / name).read_bytes)
+            for name in (WORDS_FILE, VECTORS_FILE)
+        }
         if files_fingerprint(files) != fingerprint:
             raise UserError(f"{run}: {WORDS_FILE} or {VECTORS_FILE} is damaged")
         return cls(json.loads(files[WORDS_FILE]), np.load(io.BytesIO(files[VECTORS_FILE])))

@@ -54,7 +54,7 @@ def read_config(
     files: Sequence[str], bindings: Sequence[str], macros: Mapping[str, object]
 ) -> ReaderTraining:
     classes = [ReaderTraining, ReaderConfig, Optimisation, Schedule]
-    configuration.parse("relations/train.gin", files, bindings, macros, classes)
+    configuration.parse("relations/train.gin", files, bindings, macros, classes, shared_with=())
     if not configuration.is_set("ARCHITECTURE"):
         raise UserError(f"give --model one of {', '.join(READERS)}, or a UnifiedQA model")
     return configuration.build(

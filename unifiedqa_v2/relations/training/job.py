@@ -17,6 +17,7 @@ from unifiedqa_v2.relations.models.words import Words, files_fingerprint
 from unifiedqa_v2.relations.training.config import ReaderTraining
 from unifiedqa_v2.relations.training.rows import Row, Rows
 from unifiedqa_v2.relations.training.step import Batch, initial_state, train_step
+from unifiedqa_v2.runtime import startup
 from unifiedqa_v2.training import folder
 from unifiedqa_v2.training.job import Fed, Metrics, State
 from unifiedqa_v2.training.validation import Validation
@@ -24,7 +25,7 @@ from unifiedqa_v2.training.validation import Validation
 
 class ReaderJob:
     def __init__(self, config: ReaderTraining) -> None:
-        devices.join_processes()
+        startup.start()
         self.config = config
         self.rows = Rows(config.data.sources("train"))
         held_out = config.data.prepared_sources("validation") if config.schedule.eval_period else []
@@ -54,7 +55,7 @@ class ReaderJob:
         parameters = sum(array.size for array in self.abstract_state.weights.values())
         self.summary = (
             f"{config.model.architecture} with {parameters:,} parameters, "
-            f"{config.batch_size} of {len(self.rows):,} rows a step"
+            f"{config.batch_size} of {len(self.rows):,} rows a step, {devices.describe_devices()}"
         )
 
     def initial_state(self) -> State:
