@@ -18,6 +18,7 @@ import urllib.parse
 import google_crc32c
 
 NAME = "bucket"
+ROOT = f"gs://{NAME}"
 
 
 class Bucket:
@@ -34,6 +35,10 @@ class Bucket:
     def write(self, name, content):
         with self.lock:
             self._put(name, content, {})
+
+    def saved_steps(self):
+        paths = (name.split("/") for name in list(self.objects) if "/checkpoints/" in name)
+        return sorted(int(path[2]) for path in paths if path[3:] == ["commit_success.txt"])
 
     def respond(self, method, url, headers, body):
         """Gives a status, a body (bytes, or JSON) and headers."""

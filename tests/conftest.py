@@ -5,7 +5,7 @@ import signal
 import hypothesis
 import pytest
 
-from tests import support
+from tests import bucket, support
 
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -38,6 +38,15 @@ def _own_caches(tmp_path_factory):
     os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
     os.environ["UQA_DATA_DIR"] = str(base / "data")
     startup.keep_compilations()
+
+
+@pytest.fixture
+def storage(tmp_path, monkeypatch):
+    """An empty bucket. Commands started in the test reach no other storage."""
+    with bucket.serving(tmp_path) as (served, env):
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        yield served
 
 
 @pytest.fixture(scope="session")

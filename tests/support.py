@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -18,6 +19,9 @@ WORDS = "red green blue cat dog owl river hill town bread milk salt one two thre
 UQA = [sys.executable, "-m", "unifiedqa_v2"]
 # The same as code, for a test that runs some of its own first.
 MAIN = "from unifiedqa_v2.cli.main import main; main()"
+# With a lease of ten seconds, a test of a bucket would spend most of its time waiting.
+_SHORT_LEASE = "from unifiedqa_v2 import locks; locks._LEASE_SECONDS = 0.5; "
+UQA_WITH_SHORT_LEASE = [sys.executable, "-c", _SHORT_LEASE + MAIN]
 # No two of its widths are equal, so that a transposed weight shows.
 TOY_CONFIG = T5Config(
     emb_dim=24,
@@ -108,6 +112,23 @@ def finish(process, expect=0):
 def uqa(*arguments, expect=0, **options):
     """Runs the real command in a process of its own."""
     return finish(start(*arguments, **options), expect)
+
+
+def start_processes(count, *arguments, devices=1, own=lambda index: {}):
+    """`own` gives the variables in which one process differs from the others."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = {"UQA_COORDINATOR": address, "UQA_PROCESS_COUNT": str(count)} if count > 1 else {}
+    shared["JAX_NUM_CPU_DEVICES"] = str(devices)
+    return [
+        start(*arguments, env=shared | {"UQA_PROCESS_INDEX": str(index)} | own(index))
+        for index in range(count)
+    ]
+
+
+def run_processes(count, *arguments, expect=0, **options):
+    return [finish(process, expect) for process in start_processes(count, *arguments, **options)]
 
 
 def read_lines(path):

@@ -1,44 +1,21 @@
 """gs:// for data, runs and answers, through the real command and the real client libraries."""
 
+import itertools
 import json
 import signal
 import subprocess
 import sys
-import time
+import threading
 
 import pytest
 
 from tests import bucket, support
 
-ROOT = f"gs://{bucket.NAME}"
-# A lease of ten seconds would make the refusal of a second run take most of this test's time.
-UQA_WITH_SHORT_LEASE = "from unifiedqa_v2 import locks; locks._LEASE_SECONDS = 0.5; " + support.MAIN
-
-
-@pytest.fixture
-def storage(tmp_path, monkeypatch):
-    """An empty bucket. Commands started in the test reach no other storage."""
-    with bucket.serving(tmp_path) as (served, env):
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
-        yield served
+ROOT = bucket.ROOT
 
 
 def lines(content):
     return [json.loads(line) for line in content.splitlines()]
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def saved_steps(objects):
-    paths = (name.split("/") for name in list(objects) if "/checkpoints/" in name)
-    return sorted(int(path[2]) for path in paths if path[3:] == ["commit_success.txt"])
 
 
 def test_a_listing_shows_what_another_host_has_written_since_the_last(storage):
@@ -66,18 +43,18 @@ def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkey
     support.uqa("prepare", "boolq", "--from", f"{ROOT}/files")
     assert set(objects) == {"files/train.jsonl", "data/prepared/boolq/train.parquet"}
 
-    monkeypatch.setattr(support, "UQA", [sys.executable, "-c", UQA_WITH_SHORT_LEASE])
+    monkeypatch.setattr(support, "UQA", support.UQA_WITH_SHORT_LEASE)
     train = ["train", "boolq", "--gin_file", toy_gin, "--out", f"{ROOT}/run", "--eval-every", 0]
     train += ["--log-every", 1, "--save-every", 100]
     first = support.start(*train, "--steps", 1_000_000)
     try:
-        wait_for(lambda: saved_steps(objects), first)
+        support.wait_for(first, storage.saved_steps)
         assert "in use by another run" in support.uqa(*train, "--steps", 9, expect=2).stderr
         first.send_signal(signal.SIGTERM)
         support.finish(first, expect=143)
     finally:
         first.kill()
-    stopped = saved_steps(objects)[-1]
+    stopped = storage.saved_steps()[-1]
     assert "run/lock" not in objects
 
     # As a kill during a save leaves them: a lease that nobody renews, and half a checkpoint.
@@ -88,7 +65,7 @@ def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkey
     last = stopped + 3
     assert f"Resuming at step {stopped} " in support.uqa(*train, "--steps", last).stderr
     assert [line["step"] for line in lines(objects["run/metrics.jsonl"])] == [*range(1, last + 1)]
-    assert saved_steps(objects) == [stopped, last]
+    assert storage.saved_steps() == [stopped, last]
     assert any(name.startswith(f"run/damaged/{stopped + 2}-") for name in objects)
     assert len({name.split("/")[2] for name in objects if "/checkpoints/" in name}) == 2
     assert any(b"train/loss" in objects[name] for name in objects if "/tensorboard/" in name)
@@ -101,3 +78,44 @@ def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkey
     assert [answer["id"] for answer in answers] == [f"q{number}" for number in range(5)]
     assert {answer["generated"] for answer in answers} <= {"yes", "no"}
     assert not [name for name in objects if name.endswith(".incomplete")]
+
+
+CLAIM = f"""
+import sys, time, unifiedqa_v2
+from etils import epath
+from unifiedqa_v2 import locks
+locks._LEASE_SECONDS = 0.3
+with locks.claim(epath.Path("{ROOT}/run")):
+    print("held", flush=True)
+    sys.stdin.read()
+"""
+
+
+def start_claim():
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", CLAIM], text=True, **pipes)
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_of_two_runs_that_reach_for_the_lease_at_once_one_gets_it(stale, storage):
+    if stale:
+        storage.write("run/lock", b"0" * 32)
+    both, writes = threading.Barrier(2), itertools.count()
+
+    def hold_the_first_writes(method, request, _):
+        if method == "POST" and next(writes) < 2:
+            both.wait(120)
+
+    storage.fault = hold_the_first_writes
+    runs = [start_claim(), start_claim()]
+    assert sorted(run.stdout.readline() for run in runs) == ["", "held\n"]
+    assert sum("in use by another run" in run.communicate()[1] for run in runs) == 1
+    assert not storage.objects
+
+
+def test_a_run_whose_lease_was_taken_stops_and_leaves_it(storage):
+    run = start_claim()
+    assert run.stdout.readline() == "held\n"
+    storage.write("run/lock", b"1" * 32)
+    assert run.wait(120) == 1 and "another run took" in run.communicate()[1]
+    assert storage.objects["run/lock"] == b"1" * 32

@@ -57,5 +57,5 @@ def cause_of(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     # TensorStore follows its message with the whole of its specification.
-    line = re.split(r"\n| \[(?:source locations|\w+)=", str(error))[0]
+    line = re.split(r"\n| \[(?:source locations|tensorstore_spec|\w+=)", str(error))[0]
     return line or type(error).__name__

@@ -9,23 +9,6 @@ import pytest
 
 from tests import support
 from unifiedqa_v2.__main__ import ALLOCATOR
-from unifiedqa_v2.cli import main
-
-
-@pytest.fixture
-def mistake(monkeypatch, capsys, tmp_path):
-    """Runs a command that must exit 2, and gives its one line."""
-
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["uqa", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main.main()
-        [line] = capsys.readouterr().err.splitlines()
-        assert exit.value.code == 2
-        return line
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -40,6 +23,12 @@ def mistake(monkeypatch, capsys, tmp_path):
         (["boolq", "--data-dir", "sg://data"], "sg://data: a path is local, or starts with gs://"),
         (["race", "uwre_entity"], "run `uqa prepare race` and `uqa relations build`"),
         (["q.jsonl", "--gin.TRAIN_STEP=5"], "TRAIN_STEP; did you mean TRAIN_STEPS"),
+        (["q.jsonl", "--gin.OPTIMIZER=banana"], "does not use the gin setting OPTIMIZER"),
+        (["q.jsonl", "--gin.EVAL_LIMIT=5"], "does not use the gin setting EVAL_LIMIT"),
+        (["q.jsonl", "--gin.T5X_PARTITIONS=2"], "does not use the gin setting T5X_PARTITIONS"),
+        (["q.jsonl", "--gin.a/Schedule.log_period=2"], "does not use the gin setting a/Schedule"),
+        (["q.jsonl", "--gin_file=glove.gin"], "does not use the gin setting GLOVE_PATH"),
+        (["q.jsonl", "--gin.NUM_HEADS=4"], "EMB_DIM has no value; add --gin_file=models/SIZE"),
         (["q.jsonl", "--gin.TrainConfig.stepz=5"], "'stepz'"),
         (["q.jsonl", "--gin.TRAIN_STEPS=many"], "TRAIN_STEPS must be of type int, not 'many'"),
         (["q.jsonl", "--gin.DROPOUT_RATE=1"], "DROPOUT_RATE must be"),
@@ -55,8 +44,31 @@ def test_a_mistake_in_training_is_one_line_and_leaves_no_folder(
 ):
     support.write_questions(tmp_path / "q.jsonl", 5)
     (tmp_path / "broken.gin").write_text("TRAIN_STEPS = 5\nBATCH_SIZE = = 2\n")
+    (tmp_path / "glove.gin").write_text("GLOVE_PATH = 'glove.txt'\n")
     assert message in mistake("train", "--out", "run", *arguments)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "setting"),
+    [
+        ("answer -q why", "LEARNING_RATE"),
+        ("answer -q why", "NUM_MICROBATCHES"),
+        ("answer -q why", "DATA_DIR"),
+        ("evaluate boolq --gin_file=recipes/quickstart.gin", "TRAIN_STEPS"),
+        ("evaluate boolq --gin_file=recipes/quickstart.gin", "Schedule.log_period"),
+        ("relations train boolq --model bidaf", "Z_LOSS"),
+    ],
+)
+def test_a_setting_of_another_command_is_refused(command, setting, mistake):
+    assert f"not use the gin setting {setting}" in mistake(*command.split(), f"--gin.{setting}=1")
+
+
+def test_a_users_own_macro_and_a_file_for_several_commands_are_accepted(mistake, tmp_path):
+    (tmp_path / "mine.gin").write_text("RATE = 0.1\nLEARNING_RATE = %RATE\nEVAL_LIMIT = 5\n")
+    flags = ["--gin_file=mine.gin", "--gin.RATE=0.2", "--gin.Schedule.log_period=3"]
+    assert "no such file" in mistake("train", "a.csv", "--out", "run", *flags)
+    assert "name a model" in mistake("answer", "-q", "why", "--gin_file=mine.gin")
 
 
 def test_folders_named_like_those_of_gin_do_no_harm(mistake, tmp_path, monkeypatch):
@@ -64,13 +76,6 @@ def test_folders_named_like_those_of_gin_do_no_harm(mistake, tmp_path, monkeypat
         (tmp_path / name).mkdir()
     monkeypatch.syspath_prepend(tmp_path)
     assert "no such file" in mistake("train", "a.csv", "--gin_file=models/tiny.gin", "--out", "run")
-
-
-def test_training_does_not_write_over_a_model(mistake, toy_gin, tmp_path):
-    file = support.write_questions(tmp_path / "q.jsonl", 5)
-    assert "would overwrite" in mistake(
-        "train", file, "--gin_file", toy_gin, "--out", toy_gin.parent
-    )
 
 
 def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_path):
@@ -114,11 +119,6 @@ def test_ctrl_c_leaves_the_output_as_it_was_and_a_closed_pipe_is_quiet(toy_run, 
     process.stdout.readline()
     process.stdout.close()
     assert process.stderr.read() == "Answering on 1 CPU in float32\n" and process.wait() == 1
-
-
-def test_a_link_does_not_hide_that_the_output_is_the_questions(mistake, tmp_path):
-    (tmp_path / "link.jsonl").symlink_to(support.write_questions(tmp_path / "q.jsonl", 3))
-    assert "would overwrite" in mistake("answer", "link.jsonl", "--output", "q.jsonl")
 
 
 @pytest.mark.parametrize(

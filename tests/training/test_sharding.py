@@ -4,31 +4,13 @@ import json
 import math
 import re
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 
 from tests import support
-
-
-def start_processes(count, *arguments, devices=1):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    shared = {"UQA_COORDINATOR": address, "UQA_PROCESS_COUNT": str(count)} if count > 1 else {}
-    shared["JAX_NUM_CPU_DEVICES"] = str(devices)
-    return [
-        support.start(*arguments, env=shared | {"UQA_PROCESS_INDEX": str(index)})
-        for index in range(count)
-    ]
-
-
-def run_processes(count, *arguments, devices=1):
-    return [
-        support.finish(process) for process in start_processes(count, *arguments, devices=devices)
-    ]
+from tests.support import run_processes, start_processes
 
 
 def assert_tracks(run, expected):

@@ -1,10 +1,13 @@
 """A run survives anything, and then goes on exactly as if nothing had happened."""
 
 import json
+import os
 import random
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -161,3 +164,75 @@ def test_resuming_as_another_run_is_refused_with_the_difference(run, train_comma
     ]:
         assert difference in support.uqa(*command, expect=2).stderr.splitlines()[-1]
     assert json.loads((run / "run.json").read_text()) == before
+
+
+def test_the_same_files_in_another_order_are_refused(train_command, toy_file, tmp_path):
+    run, other = tmp_path / "run", support.write_questions(tmp_path / "other.jsonl", 300, seed=1)
+    support.uqa(*train_command(run, other, steps=1))
+    refused = support.uqa(*train_command(run, toy_file, file=other), expect=2)
+    assert "data was named in the order toy.jsonl other.jsonl" in refused.stderr
+
+
+def test_the_settings_on_record_are_those_that_trained(run, train_command):
+    def contents():
+        return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+
+    before, faster = contents(), "--gin.LEARNING_RATE=0.5"
+    assert "already at step 12" in support.uqa(*train_command(run, faster)).stderr
+    assert contents() == before
+    support.uqa(*train_command(run, faster, steps=13))
+    assert "LEARNING_RATE = 0.5" in (run / "config.gin").read_text()
+    assert (run / "config-until-12.gin").read_bytes() == before[run / "config.gin"]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_run_remembers_its_kept_steps(released, run, train_command):
+    if released:
+        manifest = json.loads((run / "run.json").read_text())
+        del manifest["kept_steps"]
+        (run / "run.json").write_text(json.dumps(manifest))
+    support.uqa(*train_command(run, "--gin.KEPT_STEPS=(15,)", steps=14))
+    support.uqa(*train_command(run, "--save-every", 2, steps=20))
+    assert checkpoints(run) == [3, 15, 18, 20]
+
+
+def test_weights_that_are_not_finite_are_never_saved(run, train_command):
+    # The last step's loss and gradient are finite. Only its update is not.
+    command = train_command(run, "--gin.LEARNING_RATE=1e39", steps=13)
+    assert "step 13 is not finite (its weights)" in support.uqa(*command, expect=2).stderr
+    assert checkpoints(run) == [3, 10, 12]
+
+
+def test_no_failure_of_logging_stops_a_run(run, train_command):
+    shutil.rmtree(run / "tensorboard")
+    (run / "tensorboard").write_text("in the way")
+    (run / "evaluations.jsonl").unlink()
+    # Opening it blocks for ever, as on a network disk that has gone.
+    os.mkfifo(run / "evaluations.jsonl")
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 1\0\0\n')
+    impatient = "from unifiedqa_v2 import progress; progress._SECONDS_BETWEEN_LINES = 0; "
+    impatient += "from unifiedqa_v2.training import records; records._SECONDS_TO_FLUSH = 1; "
+    command = [
+        sys.executable,
+        "-c",
+        impatient + support.MAIN,
+        *map(str, train_command(run, steps=15)),
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+        assert process.wait(300) == 0
+    assert checkpoints(run) == [3, 12, 15]
+    assert [step for step, *_ in metrics(run)] == [*range(1, 16)]
+
+
+def test_tensorflow_reads_the_events(saved):
+    program = """
+import sys, tensorflow as tf
+for event in tf.compat.v1.train.summary_iterator(sys.argv[1]):
+    print(*(f"{event.step} {v.simple_value}" for v in event.summary.value if v.tag == "train/loss"))
+"""
+    [file] = (saved / "tensorboard").iterdir()
+    read = subprocess.check_output([sys.executable, "-c", program, file], text=True).split()
+    expected = [number for step, loss, _ in metrics(saved) for number in (step, loss)]
+    assert [*map(float, read)] == pytest.approx(expected)

@@ -34,9 +34,9 @@ def export(
     folder = user_path(out)
     if is_remote(folder):
         raise UserError(f"{out}: export to a local folder, and then copy it")
+    outputs.check_folder(folder)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UserError(f"{out} already exists, and is not an empty folder")
-    outputs.check_folder(folder)
     stored = open_model(model or "")
     write = {ExportFormat.HF: write_huggingface, ExportFormat.T5X: write_t5x}[format]
     with drafting(folder.resolve()) as draft:

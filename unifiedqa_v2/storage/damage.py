@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from etils import epath
 
-from unifiedqa_v2.errors import Damage, UserError
+from unifiedqa_v2.errors import Damage, Outage, UserError
 from unifiedqa_v2.retries import cause_of, retrying
 
 _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -27,7 +27,7 @@ def reading(path: epath.PathLike, read: Callable[[], _Result], remedy: str = "")
     """Repeats `read` through an outage. Raises `Damage` only if the data itself is at fault."""
     try:
         return retrying(read, f"{path} cannot be read", _is_outage)
-    except UserError:
+    except (UserError, Outage):
         raise
     except Exception as error:
         if not isinstance(_innermost(error), (*_MISSING, *_UNPARSABLE)):

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute, exists, is_remote, write_whole
+from unifiedqa_v2.files import exists, is_remote, write_whole
 from unifiedqa_v2.locks import LOCK_FILE, is_lock
 
 RUN_FILES = (
@@ -37,8 +37,8 @@ def check_file(output: epath.Path, inputs: Iterable[str | None]) -> None:
     for name in filter(None, inputs):
         if _is_same_file(output, name):
             which = "standard input" if name == "-" else name
-            raise UserError(f"--output would overwrite {which}, which is an input")
-    for path in dict.fromkeys([output, absolute(output)]):
+            raise UserError(f"--output {output} would overwrite {which}, which is an input")
+    for path in dict.fromkeys([output, _without_links(output)]):
         for mark, parts in _MODEL_FILES.items():
             is_part = any(fnmatch.fnmatch(path.name, part) for part in parts)
             if is_part and (path.parent / mark).exists():
@@ -48,7 +48,7 @@ def check_file(output: epath.Path, inputs: Iterable[str | None]) -> None:
 
 def check_folder(path: epath.Path) -> None:
     """What lies among checkpoints is taken for a part of them, and deleted with them."""
-    for folder in (path := absolute(path), *path.parents):
+    for folder in (path := _without_links(path), *path.parents):
         if folder.name == "checkpoints":
             marks = [folder.parent / "run.json"]
         elif _T5X_CHECKPOINT.fullmatch(folder.name):
@@ -88,6 +88,10 @@ def write_unless_edited(folder: epath.Path, files: Mapping[str, bytes], writer: 
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in {**files, _CHECKSUMS_FILE: json.dumps(now).encode()}.items():
         write_whole(folder / name, content)
+
+
+def _without_links(path: epath.Path) -> epath.Path:
+    return path if is_remote(path) else epath.Path(os.path.realpath(path))
 
 
 def _not_ours(path: epath.Path, writer: str) -> UserError:
