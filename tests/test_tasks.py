@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import sentencepiece
@@ -13,11 +14,12 @@ import seqio
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from etils import epath
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from unifiedqa_v2 import tasks
 from unifiedqa_v2.datasets import cards, mixtures, prepared
 from unifiedqa_v2.datasets.interop.vocabulary import LazyVocabulary
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.errors import Outage, UserError
 from unifiedqa_v2.qa.encoding import input_text, target_text
 from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
 
@@ -204,6 +206,16 @@ def test_a_cached_vocabulary_needs_no_network(monkeypatch):
     path = tasks.DEFAULT_VOCABULARY.sentencepiece_model_file
     monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
     assert LazyVocabulary().sentencepiece_model_file == path
+
+
+def test_the_vocabulary_is_retried_through_an_outage_of_the_hub(monkeypatch):
+    download = mock.Mock(side_effect=LocalEntryNotFoundError("no connection"))
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *file: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setenv("UQA_RETRY_SECONDS", "0.01")
+    with pytest.raises(Outage, match=r"spiece\.model: no connection"):
+        LazyVocabulary().encode("a")
+    assert download.call_count == 2
 
 
 def test_the_default_vocabulary_can_come_from_the_environment(small_vocabulary_file, monkeypatch):

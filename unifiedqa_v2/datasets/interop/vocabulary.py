@@ -4,6 +4,9 @@ import os
 
 import huggingface_hub
 import seqio
+from huggingface_hub import errors
+
+from unifiedqa_v2.retries import retrying
 
 _EXTRA_IDS = 100
 _STANDARD_FILE = ("google-t5/t5-small", "spiece.model")
@@ -38,4 +41,11 @@ class LazyVocabulary(seqio.SentencePieceVocabulary):
 def _standard_file() -> str:
     """`hf_hub_download` alone would ask the Hub for a newer copy each time."""
     cached = huggingface_hub.try_to_load_from_cache(*_STANDARD_FILE)
-    return cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(*_STANDARD_FILE)
+    if isinstance(cached, str):
+        return cached
+    return retrying(
+        lambda: huggingface_hub.hf_hub_download(*_STANDARD_FILE),
+        f"cannot download {'/'.join(_STANDARD_FILE)}",
+        # The Hub's client reports a lost connection or a server's error as a file not cached.
+        lambda error: isinstance(error, errors.LocalEntryNotFoundError),
+    )
