@@ -1,8 +1,12 @@
+import contextlib
 import json
+import types
 
 import pytest
 from etils import epath
 
+from tests.datasets.server import running
+from unifiedqa_v2 import retries
 from unifiedqa_v2.datasets import cards, preparation, prepared
 
 
@@ -44,3 +48,26 @@ def read(write_files, data_dir):
         return list(prepared.examples(task, split or card.eval_split, data_dir))
 
     return read
+
+
+@pytest.fixture
+def new_server(tmp_path, monkeypatch):
+    """Starts a server, which to a downloader is a host of its own. The cache starts empty."""
+    monkeypatch.setenv("UQA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(running())
+
+
+@pytest.fixture
+def server(new_server):
+    return new_server()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds that retries would have slept, under a patience of 7."""
+    slept = []
+    monkeypatch.setenv("UQA_RETRY_SECONDS", "7")
+    monkeypatch.setattr(retries, "time", types.SimpleNamespace(sleep=slept.append))
+    return slept

@@ -9,6 +9,9 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Format
 
 CARD = 'format = "yes_no"\nmetric = "yesno_f1"\nreader = "boolq"\nsplits.test = "t.jsonl"\n'
+SECOND_SOURCE = (
+    '[[alternatives]]\nreader = "ai2"\nsplits.test = "t"\nsources = [{url = "http://x"}]'
+)
 
 
 def test_every_bundled_card_is_complete():
@@ -37,6 +40,16 @@ def test_a_variant_takes_what_it_does_not_set_from_its_parent(own_cards):
 
 
 @pytest.mark.parametrize(
+    "change", ['splits.test = "t.jsonl"', 'reader = "ai2"', 'sources = [{url = "http://x"}]']
+)
+def test_a_variant_that_reads_other_data_has_no_counts_or_second_sources(own_cards, change):
+    own_cards({"same.toml": 'extends = "multirc"', "mine.toml": f'extends = "same"\n{change}'})
+    same, mine = cards.card("same"), cards.card("mine")
+    assert (same.published["validation"], same.layouts[-1].reader) == (953, "hub_multirc")
+    assert (mine.published, mine.layouts[-1].reader) == ({}, "multirc_superglue")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("format = ", "Invalid value"),
@@ -50,6 +63,11 @@ def test_a_variant_takes_what_it_does_not_set_from_its_parent(own_cards):
         (CARD + 'sources = ["x"]', "expected a table"),
         (CARD + 'sources = [{url = "x.zip"}]', "must start with http"),
         (CARD + 'sources = [{url = "http://x", sha256 = "0"}]', "sha256 and size together"),
+        (CARD + 'sources = [{url = "http://x", mirrors = [1]}]', "1 is not a URL"),
+        (CARD + 'sources = [{url = "http://["}]', "is not a URL"),
+        (CARD + "published.dev = 1", "published takes a count for any of train"),
+        (CARD + 'published.test = "9"', "published takes a count"),
+        (CARD + SECOND_SOURCE, "only if the card has some"),
         (CARD + "#" * cards.MAX_CARD_BYTES, "at most"),
         ('extends = "mine"', "extends itself"),
         ('extends = "boolk"', "did you mean boolq"),

@@ -1,101 +1,175 @@
 import hashlib
-import http.server
 import io
 import json
-import threading
 import zipfile
 
 import pytest
 
-from unifiedqa_v2.datasets import preparation, prepared
+from tests.datasets.server import CUT_OFF, HANG_UP, STALL
+from unifiedqa_v2.datasets import download, preparation, prepared
 
-ROWS = b"".join(
-    json.dumps({"question": f"is it {n}", "title": "T", "passage": "P", "answer": True}).encode()
-    + b"\n"
+pytestmark = pytest.mark.usefixtures("pauses")
+
+LINES = [
+    json.dumps({"question": f"is it {n}", "title": "T", "passage": "P", "answer": True}) + "\n"
     for n in range(4)
-)
+]
+ROWS, FEWER = "".join(LINES).encode(), "".join(LINES[:3]).encode()
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests += 1
-        if self.server.body is None:
-            return self.send_error(404)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(self.server.body)))
-        self.end_headers()
-        return self.wfile.write(self.server.body[: self.server.cut_at])
-
-    def log_message(self, *args):
-        pass
+def card(url, *mirrors, checksum_of=None, second=None, keys=""):
+    text = f'extends = "boolq"\n{keys}\n[[sources]]\nurl = "{url}"\nmirrors = {list(mirrors)}\n'
+    if checksum_of:
+        text += f'size = {len(checksum_of)}\nsha256 = "{hashlib.sha256(checksum_of).hexdigest()}"\n'
+    if second:
+        text += '[[alternatives]]\nreader = "boolq"\nsplits.validation = "copy.jsonl"\n'
+        text += f'sources = [{{url = "{second}"}}]\n'
+    return text
 
 
 @pytest.fixture
-def server():
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.body, server.cut_at, server.requests = ROWS, None, 0
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+def prepare_all(own_cards, data_dir):
+    """Prepares the given cards in one command."""
+
+    def prepare_all(*texts):
+        names = [f"served{number}" for number in range(len(texts))]
+        own_cards({f"{name}.toml": text for name, text in zip(names, texts, strict=True)})
+        return list(preparation.prepare_all(preparation.select(names), data_dir))
+
+    return prepare_all
 
 
 @pytest.fixture
-def download(server, own_cards, data_dir, tmp_path, monkeypatch):
-    """Prepares a card whose one source is on the local server."""
-    monkeypatch.setenv("UQA_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def download(expected=ROWS, name="dev.jsonl"):
-        # TFDS remembers a URL's checksum for the life of the process, and ports come round again.
-        url = f"http://127.0.0.1:{server.server_port}/{tmp_path.name}/{name}"
-        card = f'extends = "boolq"\n[[sources]]\nurl = "{url}"\n'
-        if expected:
-            card += f'size = {len(expected)}\nsha256 = "{hashlib.sha256(expected).hexdigest()}"'
-        own_cards({"served.toml": card})
-        [outcome] = preparation.prepare_all(preparation.select(["served"]), data_dir)
-        return outcome
-
-    return download
+def prepare(prepare_all):
+    return lambda text: prepare_all(text)[0]
 
 
-def test_a_download_shows_progress_and_is_kept(download, server, capsys):
-    assert download().counts == download().counts == {"validation": 4}
-    assert server.requests == 1
-    printed = capsys.readouterr()
-    assert "Dl Completed" in printed.err
-    assert not printed.out
+def test_a_download_is_announced_and_kept(prepare, server, caplog):
+    caplog.set_level("INFO")
+    url = server.serve("dev.jsonl", ROWS)
+    assert prepare(card(url)).counts == prepare(card(url)).counts == {"validation": 4}
+    assert (server.requests, caplog.messages) == (["dev.jsonl"], [f"Downloading {url}"])
 
 
-def test_a_downloaded_archive(download, server):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+def test_a_downloaded_archive(prepare, server):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.writestr("release/train.jsonl", ROWS)
-    server.body = buffer.getvalue()
-    assert download(server.body, "release.zip").counts == {"train": 4}
+    url = server.serve("release.zip", packed.getvalue())
+    assert prepare(card(url, checksum_of=packed.getvalue())).counts == {"train": 4}
 
 
-def test_a_wrong_checksum_prepares_nothing_and_is_not_kept(download, server, data_dir):
-    server.body = ROWS.replace(b"is it 1", b"is it 9")
-    assert download().error.endswith("dev.jsonl: its size or sha256 is not the one expected")
-    assert not prepared.is_prepared("served", "validation", data_dir)
-    server.body = ROWS
-    assert download().counts == {"validation": 4}
+def test_a_wrong_checksum_prepares_nothing_and_is_not_kept(prepare, server, data_dir):
+    text = card(server.serve("dev.jsonl", ROWS.replace(b"1", b"9"), ROWS), checksum_of=ROWS)
+    assert prepare(text).error.endswith("dev.jsonl: its size or sha256 is not the one expected")
+    assert not prepared.is_prepared("served0", "validation", data_dir)
+    assert prepare(text).counts == {"validation": 4}
 
 
-@pytest.mark.parametrize("expected", [ROWS, None], ids=["checksum", "no checksum"])
-def test_a_cut_off_transfer_fails_even_at_a_line_end(download, server, tmp_path, expected):
-    server.cut_at = len(ROWS) // 2
-    assert "the transfer was cut off" in download(expected).error
-    assert not list(tmp_path.glob("cache/**/*.jsonl"))
-    server.cut_at = None
-    assert download(expected).counts == {"validation": 4}
+@pytest.mark.parametrize("reply", [403, 404, FEWER, 503, HANG_UP, CUT_OFF], ids=str)
+def test_the_first_mirror_that_has_the_bytes_serves_at_once(prepare, server, pauses, reply):
+    urls = [server.serve("dev.jsonl", reply), server.serve("wrong", FEWER)]
+    urls += [server.serve("right", ROWS), server.serve("spare", ROWS)]
+    assert prepare(card(*urls, checksum_of=ROWS)).counts == {"validation": 4}
+    assert (server.requests, pauses) == (["dev.jsonl", "wrong", "right"], [])
 
 
-def test_a_file_that_is_gone(download, server):
-    server.body = None
-    assert download().error.endswith("dev.jsonl: HTTP code: 404")
+def test_refusals_are_named_and_not_waited_for(prepare, server, pauses):
+    first, mirror = server.serve("dev.jsonl", 403), server.serve("mirror", 404)
+    outcome = prepare(card(first, mirror))
+    assert outcome.error == (
+        f"cannot download {first}: HTTP status 403, nor {mirror}: HTTP status 404"
+    )
+    assert (outcome.may_pass, pauses) == (False, [])
 
 
-def test_a_server_that_hangs_up(download, monkeypatch):
-    monkeypatch.setattr(Handler, "do_GET", lambda self: None)
-    assert "the server could not be reached" in download().error
+@pytest.mark.parametrize("fault", [500, 503, 429, HANG_UP, CUT_OFF, STALL])
+def test_an_outage_is_waited_out(prepare, server, monkeypatch, fault):
+    monkeypatch.setattr(download, "TIMEOUTS", (5, 0.5))
+    urls = server.serve("dev.jsonl", 403), server.serve("mirror", fault, fault, ROWS)
+    assert prepare(card(*urls)).counts == {"validation": 4}
+    assert server.requests == ["dev.jsonl", *["mirror"] * 3]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(503, "HTTP status 503"), (HANG_UP, "could not be reached"), (CUT_OFF, "was cut off")],
+)
+def test_a_lasting_outage_may_pass_and_leaves_no_file(
+    prepare, server, pauses, tmp_path, fault, cause
+):
+    outcome = prepare(card(server.serve("dev.jsonl", fault), second=server.serve("gone", 404)))
+    assert cause in outcome.error
+    assert (outcome.may_pass, sum(pauses)) == (True, 7)
+    assert not list((tmp_path / "cache/downloads").iterdir())
+
+
+def test_with_no_network_a_mixture_waits_once(prepare_all, new_server, pauses):
+    hosts = [new_server() for _ in range(3)]
+    urls = [hosts[n % 3].serve(f"{n}/dev.jsonl", HANG_UP) for n in range(27)]
+    outcomes = prepare_all(*map(card, urls))
+    assert all(outcome.may_pass for outcome in outcomes)
+    assert sum(pauses) == 7
+    assert [len(host.requests) for host in hosts] == [len(pauses) + 1, 1, 1]
+
+
+@pytest.mark.parametrize("reply", [ROWS, 404, 503], ids=["file", "refusal", "busy"])
+def test_a_dead_host_costs_one_wait_and_not_the_patience_with_others(
+    prepare_all, new_server, reply
+):
+    dead, alive, flaky = new_server(), new_server(), new_server()
+    outcomes = prepare_all(
+        card(dead.serve("a/dev.jsonl", HANG_UP)),
+        card(alive.serve("dev.jsonl", reply, ROWS)),
+        card(dead.serve("b/dev.jsonl", HANG_UP)),
+        card(flaky.serve("dev.jsonl", HANG_UP, ROWS)),
+    )
+    assert [bool(outcome.counts) for outcome in outcomes] == [False, reply != 404, False, True]
+    assert "b/dev.jsonl" not in dead.requests
+
+
+def test_a_second_source_is_left_alone_while_the_first_serves(prepare, server):
+    prepare(card(server.serve("dev.jsonl", ROWS), second=server.serve("copy.jsonl", ROWS)))
+    assert server.requests == ["dev.jsonl"]
+
+
+@pytest.mark.parametrize("reply", [403, 503, b"<html>Sign in</html>"], ids=str)
+def test_a_second_source_stands_in(prepare, server, new_server, caplog, reply):
+    second = new_server().serve("copy.jsonl", ROWS)
+    text = card(server.serve("dev.jsonl", reply), second=second) + 'differs = "It is shorter."'
+    assert prepare(text).counts == {"validation": 4}
+    assert "; trying another source" in caplog.text
+    assert "not the data of its first source. It is shorter." in caplog.text
+
+
+def test_an_unreadable_download_with_no_checksum_is_fetched_again(prepare, server):
+    text = card(server.serve("dev.jsonl", b"<html>Sign in</html>", ROWS))
+    assert "dev.jsonl, line 1" in prepare(text).error
+    assert prepare(text).counts == {"validation": 4}
+
+
+@pytest.mark.parametrize(
+    ("published", "said"),
+    [(4, []), (5, ["served0: the download has 4 validation questions, not the published 5"])],
+)
+def test_a_download_says_if_it_has_not_the_published_count(
+    prepare, server, caplog, published, said
+):
+    caplog.set_level("WARNING", "unifiedqa_v2")
+    text = card(server.serve("dev.jsonl", ROWS), keys=f"published.validation = {published}")
+    assert (prepare(text).counts, caplog.messages) == ({"validation": 4}, said)
+
+
+def test_a_second_source_with_a_wrong_count_replaces_nothing(prepare, server, data_dir):
+    prepare(card(server.serve("old/dev.jsonl", ROWS)))
+    first, second = server.serve("dev.jsonl", 403), server.serve("copy.jsonl", FEWER)
+    text = card(first, second=second, keys="published.validation = 4")
+    assert prepare(text).error.endswith(
+        "copy.jsonl has 3 validation questions, not the published 4"
+    )
+    assert prepared.count("served0", "validation", data_dir) == 4
+    assert prepare(text + "published.validation = 3").counts == {"validation": 3}
+
+
+def test_a_folder_is_not_held_to_the_published_count(read, caplog):
+    assert len(read("boolq", {"dev.jsonl": ROWS})) == 4
+    assert not caplog.messages

@@ -31,6 +31,7 @@ CARD = {
     "settings.options": ["a", "b"],
 }
 CARD_KEYS = [*CARD, "extends", "folder", "eval_split", "alternatives", "sources", "settings.id"]
+CARD_KEYS += ["published", "published.test"]
 PUBLISHED = [
     ("mmlu", "test/a_test.csv", 'Which?,"x, y",z,A\n'),
     ("qasc_with_ir", "qasc_with_ir/dev.tsv", "Which? \\n (A) x (B) y \\n So.\ty\n"),

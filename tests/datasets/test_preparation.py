@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import tarfile
@@ -116,6 +117,16 @@ def test_an_archive_past_the_limit_is_refused(run, write_files, monkeypatch):
     archive = zipped({"ARC-Easy-Dev.jsonl": AI2})
     [outcome] = run(["arc_easy"], write_files({"ARC-V1-Feb2018.zip": archive}))
     assert "unpacks to more than 10 bytes" in outcome.error
+
+
+def test_a_full_disk_is_not_blamed_on_the_archive(run, write_files, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("shutil.copyfileobj", full)
+    folder = write_files({"ARC-V1-Feb2018.zip": zipped({"ARC-Easy-Dev.jsonl": AI2})})
+    [outcome] = run(["arc_easy"], folder)
+    assert (outcome.error, outcome.may_pass) == ("[Errno 28] No space left on device", True)
 
 
 def test_a_users_card_reads_their_files_beside_it(run, own_cards, data_dir):

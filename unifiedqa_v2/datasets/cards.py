@@ -9,6 +9,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.errors import UserError
@@ -22,12 +23,14 @@ MAX_CARD_BYTES = 1 << 20
 _MOST_SUGGESTIONS = 4
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _LAYOUT_KEYS = {"reader": str, "splits": dict, "settings": dict}
-_SOURCE_KEYS = {"url": str, "sha256": str, "size": int, "password": str}
+_ALTERNATIVE_KEYS = {**_LAYOUT_KEYS, "sources": list, "published": dict, "differs": str}
+_SOURCE_KEYS = {"url": str, "mirrors": list, "sha256": str, "size": int, "password": str}
 _CARD_KEYS = {
     **dict.fromkeys(["extends", "folder", "format", "metric", "paper_metric", "eval_split"], str),
     **dict.fromkeys(["description", "licence", "citation", "manual", "built_by"], str),
     **dict.fromkeys(["train_on_every_answer", "add_question_mark", "levy_scores"], bool),
     **dict.fromkeys(["sources", "alternatives"], list),
+    "published": dict,
     **_LAYOUT_KEYS,
 }
 
@@ -37,6 +40,8 @@ class Source:
     """A file to download."""
 
     url: str
+    # Other URLs of the same bytes.
+    mirrors: tuple[str, ...] = ()
     sha256: str = ""
     size: int = 0
     # ReClor's publishers encrypt their zip and publish the password.
@@ -51,6 +56,11 @@ class Layout:
     # For each split, patterns for the ends of the paths of the files that the reader takes.
     splits: Mapping[str, tuple[str, ...]]
     settings: Mapping[str, Any]
+    # These make it a second source, which is downloaded when the card's own sources fail.
+    sources: tuple[Source, ...] = ()
+    # For a second source that does not hold the card's questions: its own counts, and in words.
+    published: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    differs: str = ""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,6 +81,8 @@ class Card:
     # In order of preference.
     layouts: tuple[Layout, ...]
     sources: tuple[Source, ...] = ()
+    # How many questions a full download has, by split.
+    published: Mapping[str, int] = dataclasses.field(default_factory=dict)
     # How to get the files by hand.
     manual: str = ""
     # The command that makes this task, where `uqa prepare` cannot.
@@ -143,13 +155,24 @@ def _inherited(path: Path, paths: Mapping[str, Path]) -> dict[str, Any]:
     seen = set()
     while path not in seen:
         seen.add(path)
-        keys = _checked(path, read_toml(path), _CARD_KEYS) | keys
+        defaults = _checked(path, read_toml(path), _CARD_KEYS)
+        if keys.keys() & {"sources", *_LAYOUT_KEYS}:
+            defaults = _for_other_data(defaults)
+        keys = defaults | keys
         if (parent := keys.pop("extends", None)) is None:
             return {"folder": path.stem} | keys
         if parent not in paths:
             raise UserError(f"{path}: {unknown_name('card', parent, paths)}")
         path = paths[parent]
     raise UserError(f"{path}: the card extends itself")
+
+
+def _for_other_data(parent: dict[str, Any]) -> dict[str, Any]:
+    """A parent's counts and second sources are not those of a card that reads something else."""
+    kept = {key: value for key, value in parent.items() if key != "published"}
+    if tables := kept.get("alternatives"):
+        kept["alternatives"] = [t for t in tables if not (isinstance(t, dict) and "sources" in t)]
+    return kept
 
 
 def _checked(path: Path, table: Any, types: Mapping[str, type], *required: str) -> dict[str, Any]:
@@ -175,7 +198,9 @@ def _card(path: Path, keys: dict[str, Any]) -> Card:
     own_layout = {key: keys.pop(key) for key in _LAYOUT_KEYS if key in keys}
     layouts = [own_layout, *keys.pop("alternatives", ())]
     keys["layouts"] = tuple(_layout(path, table) for table in layouts)
-    keys["sources"] = tuple(_source(path, table) for table in keys.get("sources", ()))
+    keys |= _download_keys(path, keys)
+    if not keys["sources"] and any(layout.sources for layout in keys["layouts"]):
+        raise UserError(f"{path}: an alternative may have sources only if the card has some")
     keys["format"] = Format(keys["format"])
     splits = {split for layout in keys["layouts"] for split in layout.splits}
     if "eval_split" in keys and keys["eval_split"] not in splits:
@@ -186,7 +211,7 @@ def _card(path: Path, keys: dict[str, Any]) -> Card:
 
 
 def _layout(path: Path, table: Any) -> Layout:
-    _checked(path, table, _LAYOUT_KEYS, "reader", "splits")
+    _checked(path, table, _ALTERNATIVE_KEYS, "reader", "splits")
     if not table["splits"] or not set(table["splits"]) <= set(SPLITS):
         raise UserError(f"{path}: splits takes one or more of {', '.join(SPLITS)}")
     splits = {}
@@ -195,13 +220,31 @@ def _layout(path: Path, table: Any) -> Layout:
         if not patterns or not all(isinstance(p, str) and p.strip("./") for p in patterns):
             raise UserError(f"{path}: splits.{split} must be a file's name, or a list of them")
         splits[split] = patterns
-    return Layout(reader=table["reader"], splits=splits, settings=table.get("settings", {}))
+    return Layout(**{"settings": {}} | table | {"splits": splits} | _download_keys(path, table))
+
+
+def _download_keys(path: Path, table: dict[str, Any]) -> dict[str, Any]:
+    published = table.get("published", {})
+    for split, count in published.items():
+        if split not in SPLITS or type(count) is not int or count < 1:
+            raise UserError(f"{path}: published takes a count for any of {', '.join(SPLITS)}")
+    sources = tuple(_source(path, source) for source in table.get("sources", ()))
+    return {"sources": sources, "published": published}
 
 
 def _source(path: Path, table: Any) -> Source:
-    source = Source(**_checked(path, table, _SOURCE_KEYS, "url"))
-    if not source.url.startswith(("http://", "https://")):
-        raise UserError(f"{path}: a source's url must start with http:// or https://")
+    _checked(path, table, _SOURCE_KEYS, "url")
+    source = Source(**table | {"mirrors": tuple(table.get("mirrors", ()))})
+    for url in (source.url, *source.mirrors):
+        if not _is_web_address(url):
+            raise UserError(f"{path}: {url!r} is not a URL; it must start with http:// or https://")
     if bool(source.sha256) != bool(source.size):
         raise UserError(f"{path}: give a source's sha256 and size together")
     return source
+
+
+def _is_web_address(url: object) -> bool:
+    try:
+        return isinstance(url, str) and urlsplit(url).scheme in ("http", "https")
+    except ValueError:
+        return False

@@ -1,7 +1,9 @@
-"""Finds the files that a card names, in a folder or inside the publisher's archives."""
+"""Lists the files in a folder, and takes files out of a publisher's archives."""
 
 import dataclasses
+import errno
 import lzma
+import re
 import shutil
 import tarfile
 import zipfile
@@ -25,6 +27,7 @@ _BAD_ARCHIVE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
     *(EOFError, RuntimeError, OSError),
 )
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,11 @@ def matches(name: str, pattern: str) -> bool:
     """Whether a path ends in the pattern. Hidden files and editors' backups never do."""
     path = PurePosixPath(name)
     return path.match(pattern) and not path.name.startswith(".") and not name.endswith("~")
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A sort key that puts 2.txt before 10.txt."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name), name
 
 
 def is_archive(name: str) -> bool:
@@ -79,6 +87,8 @@ def unpack(archive: File, password: str, patterns: Iterable[str], into: Path) ->
                     shutil.copyfileobj(source, target)
                 files.append(File(name, epath.Path(copy)))
     except _BAD_ARCHIVE as error:
+        if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+            raise
         cause = str(error).partition("\n")[0]
         raise UserError(f"{archive.name} cannot be unpacked: {cause}") from None
     return files

@@ -2,22 +2,29 @@
 
 import dataclasses
 import inspect
+import logging
 import os
-import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from etils import epath
 
-from unifiedqa_v2.datasets import cards, files, mixtures, prepared
+from unifiedqa_v2.datasets import cards, files, finding, mixtures, prepared
 from unifiedqa_v2.datasets.cards import Card, Layout
+from unifiedqa_v2.datasets.download import Downloader, forget_unchecked
 from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.errors import Outage, UserError
 from unifiedqa_v2.files import absolute, is_remote
+from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics import METRICS
+
+# Every other failure, such as an outage or a full disk, may pass.
+_MISTAKES = (UserError, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Outcome:
     # For each split that was not written, the reason.
     missing: dict[str, str] = dataclasses.field(default_factory=dict)
     error: str = ""
+    # Whether the same command may do better later.
+    may_pass: bool = False
 
 
 def select(names: Sequence[str]) -> list[Card]:
@@ -52,45 +61,34 @@ def prepare_all(
         raise UserError(f"--from {source_dir} is not a folder")
     if not is_remote(data_dir):
         _check_writable(data_dir)
-    several_datasets = len({card.folder for card in selected}) > 1
+    several = len({card.folder for card in selected}) > 1
+    downloader = Downloader()
     for card in selected:
         try:
-            folder = source_dir and _own_folder(card, absolute(source_dir), several_datasets)
-            yield prepare(card, data_dir, folder)
+            folder = source_dir and finding.own_folder(card, absolute(source_dir), several)
+            yield prepare(card, data_dir, folder, downloader)
         except (UserError, OSError) as error:
             manual = f". {' '.join(card.manual.split())}" if card.manual else ""
-            yield Outcome(card.name, error=f"{error}{manual}")
+            may_pass = not isinstance(error, _MISTAKES)
+            yield Outcome(card.name, error=f"{error}{manual}", may_pass=may_pass)
 
 
-def prepare(card: Card, data_dir: epath.Path, folder: epath.Path | None = None) -> Outcome:
+def prepare(
+    card: Card,
+    data_dir: epath.Path,
+    folder: epath.Path | None = None,
+    downloader: Downloader | None = None,
+) -> Outcome:
     """Replaces each split whose files are there. It is an error if none is."""
     check(card)
     if card.built_by:
         raise UserError(f"this task is made by `{card.built_by}`")
-    if folder is None and not card.sources:
-        folder = epath.Path(card.path.parent)
-    outcome = Outcome(card.name)
-    with tempfile.TemporaryDirectory(prefix="uqa-") as scratch:
-        found = _find(card, folder, Path(scratch))
-        for split in card.splits:
-            reasons = []
-            for layout in (layout for layout in card.layouts if split in layout.splits):
-                patterns = layout.splits[split]
-                if absent := [pattern for pattern in patterns if not found[pattern]]:
-                    reasons.append(f"no {' or '.join(absent)}")
-                    continue
-                reading = Split(card, split, [_chosen(p, found[p]) for p in patterns])
-                stream = reading.read(READERS[layout.reader], layout.settings)
-                if count := prepared.write(card.name, split, data_dir, stream):
-                    outcome.counts[split], outcome.unlabelled[split] = count, reading.unlabelled
-                    break
-                reasons.append(f"no {split} questions in {patterns[0]}")
-            else:
-                outcome.missing[split] = ", ".join(reasons)
-    if not outcome.counts:
-        reason = next(iter(outcome.missing.values()))
-        raise UserError(f"found {reason} in {folder or 'the download'}, nor any other split")
-    return outcome
+    if folder is None and card.sources:
+        return _from_downloads(card, data_dir, downloader or Downloader())
+    folder = folder or epath.Path(card.path.parent)
+    others = {other.folder for other in cards.catalogue().values()} - {card.name, card.folder}
+    loose = list(files.walk(folder, skipping=others))
+    return _write_splits(card, card.layouts, loose, data_dir, origin=str(folder), published={})
 
 
 def check(card: Card) -> None:
@@ -100,6 +98,78 @@ def check(card: Card) -> None:
             raise UserError(f"{card.path}: no metric {metric!r}; there are {', '.join(METRICS)}")
     for layout in card.layouts:
         _check_reader(card, layout)
+
+
+def _from_downloads(card: Card, data_dir: epath.Path, downloader: Downloader) -> Outcome:
+    """From the card's own sources, or else from the first of its second sources that serves."""
+    own_layouts = [layout for layout in card.layouts if not layout.sources]
+    choices = [(card.sources, own_layouts, card.published)]
+    choices += [(x.sources, [x], x.published or card.published) for x in card.layouts if x.sources]
+    failures: list[Exception] = []
+    for sources, layouts, published in choices:
+        if failures:
+            _log.warning("%s: %s; trying another source", card.name, failures[-1])
+        try:
+            loose = [downloader.download(source) for source in sources]
+        except (UserError, Outage) as error:
+            failures.append(error)
+            continue
+        try:
+            return _write_splits(card, layouts, loose, data_dir, "the download", published)
+        except UserError as error:
+            forget_unchecked(sources)
+            failures.append(error)
+    kind = Outage if any(isinstance(failure, Outage) for failure in failures) else UserError
+    raise kind("; ".join(map(str, failures)))
+
+
+def _write_splits(
+    card: Card,
+    layouts: Sequence[Layout],
+    loose: list[File],
+    data_dir: epath.Path,
+    origin: str,
+    published: Mapping[str, int],
+) -> Outcome:
+    """Each split comes from the first of the layouts that has questions for it."""
+    outcome = Outcome(card.name)
+    differences = set()
+    with tempfile.TemporaryDirectory(prefix="uqa-") as scratch:
+        found = finding.by_pattern(card, layouts, loose, Path(scratch))
+        for split in card.splits:
+            reasons: list[str] = []
+            for layout in (layout for layout in layouts if split in layout.splits):
+                patterns = layout.splits[split]
+                if absent := [pattern for pattern in patterns if not found[pattern]]:
+                    # Nobody who gives a folder expects a second source's file in it.
+                    if not (reasons and layout.sources):
+                        reasons.append(f"no {' or '.join(absent)}")
+                    continue
+                reading = Split(card, split, [finding.ordered(p, found[p]) for p in patterns])
+                stream = _counted(card, layout, reading, published.get(split))
+                if count := prepared.write(card.name, split, data_dir, stream):
+                    outcome.counts[split], outcome.unlabelled[split] = count, reading.unlabelled
+                    differences.add(layout.differs)
+                    break
+                reasons.append(f"no {split} questions in {patterns[0]}")
+            else:
+                outcome.missing[split] = ", ".join(reasons) or "not in the download"
+    if not outcome.counts:
+        reason = next(iter(outcome.missing.values()))
+        raise UserError(f"found {reason} in {origin}, nor any other split")
+    for difference in sorted(filter(None, differences)):
+        _log.warning("%s: this is not the data of its first source. %s", card.name, difference)
+    return outcome
+
+
+def _counted(card: Card, layout: Layout, split: Split, published: int | None) -> Iterator[Example]:
+    """A wrong count is reported, and keeps a second source from replacing the split."""
+    yield from split.read(READERS[layout.reader], layout.settings)
+    if published and split.questions_read != published:
+        counts = f"{split.questions_read:,} {split.name} questions, not the published {published:,}"
+        if layout.sources:
+            raise UserError(f"{split.parts[0][0].name} has {counts}")
+        _log.warning("%s: the download has %s", card.name, counts)
 
 
 def _check_writable(data_dir: epath.Path) -> None:
@@ -119,52 +189,3 @@ def _check_reader(card: Card, layout: Layout) -> None:
         inspect.signature(READERS[layout.reader]).bind(None, **layout.settings)
     except TypeError as error:
         raise UserError(f"{card.path}: the settings of {layout.reader}: {error}") from None
-
-
-def _own_folder(card: Card, source_dir: epath.Path, several_datasets: bool) -> epath.Path:
-    """Many datasets have a train.jsonl, so among several each needs a folder in its own name."""
-    own_names = (card.name, card.folder)
-    if source_dir.name in own_names:
-        return source_dir
-    for name in own_names:
-        if (source_dir / name).is_dir():
-            return source_dir / name
-    if several_datasets:
-        raise UserError(f"{source_dir} has no folder named {card.folder}")
-    return source_dir
-
-
-def _find(card: Card, folder: epath.Path | None, scratch: Path) -> dict[str, list[File]]:
-    """The files for each of the card's patterns. Archives are opened for those not lying loose."""
-    if folder is None:
-        from unifiedqa_v2.datasets.download import download  # Only now is TFDS needed.
-
-        loose = [download(source) for source in card.sources]
-    else:
-        others = {other.folder for other in cards.catalogue().values()} - {card.name, card.folder}
-        loose = list(files.walk(folder, skipping=others))
-    patterns = {p for layout in card.layouts for split in layout.splits.values() for p in split}
-    found = {p: [file for file in loose if files.matches(file.name, p)] for p in patterns}
-    wanted = [pattern for pattern in patterns if not found[pattern]]
-    passwords = {PurePosixPath(source.url).name: source.password for source in card.sources}
-    for archive in loose if wanted else ():
-        name = PurePosixPath(archive.name).name
-        if name in passwords and files.is_archive(name):
-            into = Path(tempfile.mkdtemp(dir=scratch))
-            members = files.unpack(archive, passwords[name], wanted, into)
-            for pattern in wanted:
-                found[pattern] += [file for file in members if files.matches(file.name, pattern)]
-    return found
-
-
-def _chosen(pattern: str, candidates: list[File]) -> list[File]:
-    """Puts the files in a fixed order, 2.txt before 10.txt, and refuses a second copy of any."""
-    depth = len(PurePosixPath(pattern).parts)
-    by_ending: dict[str, File] = {}
-    for file in candidates:
-        ending = "/".join(PurePosixPath(file.name).parts[-depth:])
-        if by_ending.setdefault(ending, file) is not file:
-            twin = by_ending[ending].name
-            raise UserError(f"both {twin} and {file.name} match {pattern}; give --from one folder")
-    order = sorted(by_ending, key=lambda e: (re.sub(r"\d+", lambda n: n[0].zfill(20), e), e))
-    return [by_ending[ending] for ending in order]

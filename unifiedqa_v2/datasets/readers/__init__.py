@@ -5,7 +5,14 @@ import logging
 from collections.abc import Iterator
 
 from unifiedqa_v2.datasets import user_files
-from unifiedqa_v2.datasets.readers import free_text, multiple_choice, relations, released, yes_no
+from unifiedqa_v2.datasets.readers import (
+    free_text,
+    hub,
+    multiple_choice,
+    relations,
+    released,
+    yes_no,
+)
 from unifiedqa_v2.datasets.readers.split import Reader, Split
 from unifiedqa_v2.qa.example import Example, Format
 
@@ -24,6 +31,7 @@ def user_file(split: Split, index_base: int | None = None) -> Iterator[Example]:
 
 _ALL: tuple[Reader, ...] = (
     free_text.drop,
+    free_text.mrqa,
     free_text.narrativeqa,
     free_text.newsqa,
     free_text.newsqa_csv,
@@ -33,7 +41,15 @@ _ALL: tuple[Reader, ...] = (
     free_text.ropes,
     free_text.squad,
     free_text.tweetqa,
+    hub.hub_ai2,
+    hub.hub_multirc,
+    hub.hub_narrativeqa,
+    hub.hub_race,
+    hub.hub_ropes,
+    hub.hub_squad,
+    hub.hub_squad_with_negatives,
     multiple_choice.ai2,
+    multiple_choice.ai2_with_paragraph,
     multiple_choice.columns,
     multiple_choice.dream,
     multiple_choice.headqa,
@@ -42,6 +58,7 @@ _ALL: tuple[Reader, ...] = (
     multiple_choice.mmlu,
     multiple_choice.onestopqa,
     multiple_choice.processbank,
+    multiple_choice.qasc_two_step,
     multiple_choice.quail,
     multiple_choice.race,
     relations.squad_with_negatives,

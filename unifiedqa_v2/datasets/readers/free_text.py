@@ -76,6 +76,14 @@ def newsqa_csv(split: Split) -> Iterator[Example]:
         yield split.example(row["question"], context=row["story_text"], answers=answers)
 
 
+def mrqa(split: Split) -> Iterator[Example]:
+    """The JSON Lines of the MRQA 2019 shared task: a header, then a passage to a line."""
+    for row in split.json_lines():
+        for qa in () if "header" in row else row["qas"]:
+            context, answers = row["context"], qa["answers"]
+            yield split.example(qa["question"], id=qa["qid"], context=context, answers=answers)
+
+
 def narrativeqa(split: Split) -> Iterator[Example]:
     """Questions, then summaries. All splits share the two files."""
     kind = {"validation": "valid"}.get(split.name, split.name)

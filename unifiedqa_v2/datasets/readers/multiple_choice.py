@@ -3,26 +3,43 @@
 import hashlib
 import itertools
 import string
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from unifiedqa_v2.datasets.readers.split import Split, pick
+from unifiedqa_v2.datasets.sentences import sentence_spans
 from unifiedqa_v2.qa.example import Example
 
 _LETTERS = string.ascii_uppercase
 # Changing it changes OneStopQA's inputs, and so every score on it.
 _ONESTOPQA_SEED = 2020
+# For each option, as UnifiedQA's authors took.
+_QASC_SENTENCES = 4
 
 
 def ai2(split: Split) -> Iterator[Example]:
     """The JSON Lines of ARC, OpenBookQA, CommonsenseQA and QASC."""
+    return (_ai2(split, row) for row in split.json_lines())
+
+
+def ai2_with_paragraph(split: Split, prefix: str) -> Iterator[Example]:
+    """ARC and OpenBookQA with retrieved sentences. An id's prefix names its dataset."""
     for row in split.json_lines():
-        choices = row["question"]["choices"]
-        options = [choice["text"] for choice in choices]
-        answers = pick(options, row.get("answerKey"), (choice["label"] for choice in choices))
-        yield split.example(row["question"]["stem"], id=row["id"], options=options, answers=answers)
+        if row["id"].startswith(prefix):
+            yield _ai2(split, row | {"id": row["id"].removeprefix(prefix)}, row["para"])
+
+
+def qasc_two_step(split: Split) -> Iterator[Example]:
+    """QASC with sentences retrieved for each option, of which the best come last."""
+    for row in split.json_lines():
+        sentences = [
+            choice["para"][start:end].strip()
+            for choice in row["question"]["choices"]
+            for start, end in sentence_spans(choice["para"])[-_QASC_SENTENCES:]
+        ]
+        yield _ai2(split, row, " ".join(dict.fromkeys(sentences)))
 
 
 def columns(
@@ -34,14 +51,18 @@ def columns(
     context: str = "",
     id: str = "",
 ) -> Iterator[Example]:
-    """Flat records, in CSV, JSON Lines or a JSON list, whose fields the settings name.
+    """Flat records, in CSV, JSON Lines, a JSON list or Parquet, whose fields the settings name.
 
     `options` is several fields, or one that holds a list. If the card lists a second file, it has
     the labels, one to a line.
     """
     suffix = PurePosixPath(split.parts[0][0].name).suffix
-    by_suffix = {".csv": split.csv_records(), ".json": split.json_items()}
-    rows = by_suffix.get(suffix) or split.json_lines()
+    by_suffix: dict[str, Callable[[], Iterator[Any]]] = {
+        ".csv": split.csv_records,
+        ".json": split.json_items,
+        ".parquet": split.parquet_records,
+    }
+    rows = by_suffix.get(suffix, split.json_lines)()
     if len(split.parts) > 1:
         rows = ({**row, label: line.strip()} for row, line in _paired(rows, split.lines(part=1)))
     for row in rows:
@@ -179,6 +200,20 @@ def processbank(split: Split) -> Iterator[Example]:
                 context=_text(paragraph, "text"),
                 answers=pick(options, _text(question, "correct"), "01"),
             )
+
+
+def _ai2(split: Split, row: dict[str, Any], retrieved: str | None = None) -> Example:
+    choices = row["question"]["choices"]
+    options = [choice["text"] for choice in choices]
+    return split.example(
+        row["question"]["stem"],
+        id=row["id"],
+        options=options,
+        context=retrieved or "",
+        answers=pick(options, row.get("answerKey"), (choice["label"] for choice in choices)),
+        # UnifiedQA's authors put no spaces around the separator before retrieved text.
+        spaced=retrieved is None,
+    )
 
 
 def _paired(rows: Iterable[Any], labels: Iterable[str]) -> Iterator[tuple[Any, str]]:

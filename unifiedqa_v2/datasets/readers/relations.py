@@ -1,7 +1,7 @@
 """Readers of the data that relation extraction trains on: UWRE, and SQuAD with negatives."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from unifiedqa_v2.datasets.readers.split import Split
@@ -31,37 +31,42 @@ def uwre(split: Split) -> Iterator[Example]:
 
 
 def squad_with_negatives(split: Split) -> Iterator[Example]:
+    articles = split.json_items("data")
+    return with_negatives(split, (p for article in articles for p in article["paragraphs"]))
+
+
+def with_negatives(split: Split, paragraphs: Iterable[Mapping[str, Any]]) -> Iterator[Example]:
     """Each question, then the same without every sentence that an annotated span touches."""
     emptied = 0
-    for article in split.json_items("data"):
-        for paragraph in article["paragraphs"]:
-            context = paragraph["context"]
-            sentences = sentence_spans(context)
-            indent = len(context) - len(context.lstrip())
-            for qa in paragraph["qas"]:
-                spans = [_span(answer, context) for answer in qa["answers"]]
-                if not spans:
-                    raise ValueError(f"question {qa['id']} has no answer")
+    for paragraph in paragraphs:
+        context = paragraph["context"]
+        sentences = sentence_spans(context)
+        indent = len(context) - len(context.lstrip())
+        split.count_published(len(paragraph["qas"]))
+        for qa in paragraph["qas"]:
+            spans = [_span(answer, context) for answer in qa["answers"]]
+            if not spans:
+                raise ValueError(f"question {qa['id']} has no answer")
+            yield split.example(
+                qa["question"],
+                id=qa["id"],
+                context=context,
+                answers=[context[start:end] for start, end in spans],
+                answer_start=spans[0][0] - indent,
+            )
+            kept = [
+                context[first:last].strip()
+                for first, last in sentences
+                if not any(start < last and first < end for start, end in spans)
+            ]
+            emptied += not kept
+            if kept:
                 yield split.example(
                     qa["question"],
-                    id=qa["id"],
-                    context=context,
-                    answers=[context[start:end] for start, end in spans],
-                    answer_start=spans[0][0] - indent,
+                    id=f"{qa['id']}-negative",
+                    context=" ".join(kept),
+                    answers=[NO_ANSWER],
                 )
-                kept = [
-                    context[first:last].strip()
-                    for first, last in sentences
-                    if not any(start < last and first < end for start, end in spans)
-                ]
-                emptied += not kept
-                if kept:
-                    yield split.example(
-                        qa["question"],
-                        id=f"{qa['id']}-negative",
-                        context=" ".join(kept),
-                        answers=[NO_ANSWER],
-                    )
     if emptied:
         message = "SQuAD %s: %d questions get no negative, as every sentence holds an answer"
         _log.info(message, split.name, emptied)

@@ -22,7 +22,9 @@ def unifiedqa_tsv(split: Split) -> Iterator[Example]:
     # A question with several answers is as many rows in succession.
     for text, rows in itertools.groupby(map(_cells, split.lines()), key=lambda cells: cells[0]):
         question, _, context = text.partition(SEPARATOR)
-        answers = [target for _, target in rows if target != _UNLABELLED]
+        targets = [target for _, target in rows]
+        split.count_published(len(targets))  # Only the number of rows is published.
+        answers = [target for target in targets if target != _UNLABELLED]
         yield split.example(question, context=context, answers=answers, laid_out=text)
 
 

@@ -1,8 +1,10 @@
 """What a reader is given: a split's files as streams of records, and a way to make Examples."""
 
 import csv
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, TypeVar
 from xml.etree import ElementTree
@@ -20,12 +22,14 @@ MAX_JSON_DEPTH = 100
 
 Reader = Callable[..., Iterator[Example]]
 _Record = TypeVar("_Record")
+_PARQUET_BATCH_ROWS = 256
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
 # What parsing a broken file raises, or indexing a record of another shape than the reader expects.
 _BAD_DATA = (
     *(LookupError, TypeError, ValueError, AttributeError, RecursionError),
     *(csv.Error, ijson.JSONError, ElementTree.ParseError),
+    *(gzip.BadGzipFile, zlib.error, EOFError),
 )
 
 
@@ -44,6 +48,16 @@ class Split:
         self._card = card
         self._places: dict[int, str] = {}
         self._count = 0
+        self._published_count = 0
+
+    @property
+    def questions_read(self) -> int:
+        """As the publisher counts them."""
+        return self._published_count or self._count
+
+    def count_published(self, questions: int = 1) -> None:
+        """For a reader that does not give one example for each of the publisher's questions."""
+        self._published_count += questions
 
     def read(self, reader: Reader, settings: Mapping[str, Any]) -> Iterator[Example]:
         try:
@@ -136,6 +150,22 @@ class Split:
                     raise ValueError(f"{len(row)} cells under {len(header)} column names")
                 yield dict(zip(header, row, strict=True))
 
+    def parquet_records(self, *columns: str) -> Iterator[dict[str, Any]]:
+        """Rows, with only the columns named if any are. `a.b` names a field of a column."""
+
+        def rows(handle: IO[bytes]) -> Iterator[dict[str, Any]]:
+            import pyarrow as pa  # Slow to import, and few layouts need it.
+            import pyarrow.parquet as pq
+
+            try:
+                table = pq.ParquetFile(handle)
+                for batch in table.iter_batches(_PARQUET_BATCH_ROWS, columns=columns or None):
+                    yield from batch.to_pylist()
+            except (pa.ArrowException, OSError) as error:
+                raise ValueError(f"not a readable Parquet file: {error}") from None
+
+        return self._records(0, rows)
+
     def xml_elements(self, tag: str) -> Iterator[ElementTree.Element]:
         def elements(handle: IO[bytes]) -> Iterator[ElementTree.Element]:
             root = None
@@ -154,7 +184,7 @@ class Split:
             self._places[part] = file.name
             # A file in a bucket has no `readline` with a limit of its own.
             with io.BufferedReader(file.path.open("rb")) as handle:
-                yield file, handle
+                yield file, gzip.GzipFile(fileobj=handle) if file.name.endswith(".gz") else handle
         del self._places[part]
 
     def _lines(self, part: int, file: File, handle: IO[bytes]) -> Iterator[str]:

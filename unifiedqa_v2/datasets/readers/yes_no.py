@@ -36,17 +36,18 @@ def boolq_np(split: Split) -> Iterator[Example]:
 
 def multirc(split: Split) -> Iterator[Example]:
     for row in split.json_items("data"):
-        yield from _multirc_yes_no(split, row["id"], row["paragraph"], "isAnswer")
+        yield from multirc_yes_no(split, row["id"], row["paragraph"], "isAnswer")
 
 
 def multirc_superglue(split: Split) -> Iterator[Example]:
     for row in split.json_lines():
-        yield from _multirc_yes_no(split, row["idx"], row["passage"], "label")
+        yield from multirc_yes_no(split, row["idx"], row["passage"], "label")
 
 
-def _multirc_yes_no(split: Split, id: str, passage: Any, label: str) -> Iterator[Example]:
+def multirc_yes_no(split: Split, id: str, passage: Any, label: str) -> Iterator[Example]:
     """The questions with a bare yes or no option: labelled if just one of the two is right."""
     context = _MULTIRC_MARKUP.sub(" ", passage["text"])
+    split.count_published(len(passage["questions"]))
     for number, question in enumerate(passage["questions"]):
         options = [(a["text"].strip(" .").lower(), a.get(label)) for a in question["answers"]]
         bare = [(text, right) for text, right in options if text in ("yes", "no")]
