@@ -60,7 +60,8 @@ def test_a_mixture_is_prepared_as_far_as_it_can_be(uqa):
 
 def test_a_task_is_described_in_full(uqa):
     _, out, _ = uqa("tasks newsqa")
-    assert all(f"\n{label}: " in out for label in ("Licence", "Cite", "Source", "By hand"))
+    labels = ("Licence", "Cite", "Published", "Source", "Second source", "By hand")
+    assert all(f"\n{label}:" in out for label in labels)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_show_leaves_out_the_tasks_that_are_not_prepared(uqa, tmp_path, monkeypa
     (tmp_path / "mixtures.toml").write_text('pair = ["boolq", "drop"]')
     monkeypatch.setenv("UQA_CARDS", str(tmp_path))
     uqa("prepare boolq --from files")
-    assert "leave them out with --without" in uqa("show pair")[2]
+    assert uqa("show pair")[2].endswith("leave them out: uqa show pair --without=drop\n")
     assert uqa("show pair --without drop")[1].startswith("boolq 0 (yes_no)")
 
 

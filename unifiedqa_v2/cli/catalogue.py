@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.errors import Outage, UserError
 
 
 def tasks(
@@ -52,14 +52,18 @@ def prepare(
     if not names:
         raise UserError("name a task or mixture to prepare; `uqa tasks` lists them")
     selected, target = preparation.select(names), locations.data_dir(data_dir)
-    failed = []
+    failed, may_pass = [], False
     for outcome in preparation.prepare_all(selected, target, source):
         if outcome.error:
             failed.append(f"{outcome.name}: {outcome.error}")
+            may_pass |= outcome.may_pass
         else:
             print(listing.summarise(outcome, target), file=sys.stderr)
+    failure = Outage if may_pass else UserError
     if len(failed) == len(selected) == 1:
-        raise UserError(failed[0])
+        raise failure(failed[0])
     if failed:
         print("", "Not prepared:", *failed, sep="\n", file=sys.stderr)
-        raise UserError(f"{len(failed)} of {len(selected)} tasks could not be prepared")
+        for advice in listing.ways_to_go_on(names, data_dir):
+            print("", advice, sep="\n", file=sys.stderr)
+        raise failure(f"{len(failed)} of {len(selected)} tasks could not be prepared")

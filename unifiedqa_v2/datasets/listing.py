@@ -1,11 +1,13 @@
 """The catalogue, and the outcome of preparing a task, as text for a terminal."""
 
 import textwrap
+from collections.abc import Iterable, Iterator
 
 from etils import epath
 
-from unifiedqa_v2.datasets import cards, mixtures, prepared
-from unifiedqa_v2.datasets.cards import Card
+from unifiedqa_v2 import locations
+from unifiedqa_v2.datasets import cards, commands, mixtures, prepared
+from unifiedqa_v2.datasets.cards import Card, Layout, Source
 from unifiedqa_v2.datasets.preparation import Outcome
 
 _KEY = "Numbers count prepared questions; - is not prepared; * marks the split that is evaluated."
@@ -38,6 +40,29 @@ def summarise(outcome: Outcome, data_dir: epath.Path) -> str:
     return f"{outcome.name}: {'; '.join(parts)}"
 
 
+def ways_to_go_on(names: Iterable[str], data_dir: str | None) -> Iterator[str]:
+    """For each mixture that is partly prepared, the command that does without the rest."""
+    catalogue, groups, folder = (
+        cards.catalogue(),
+        mixtures.catalogue(),
+        locations.data_dir(data_dir),
+    )
+    for name in dict.fromkeys(name for name in names if name in groups):
+        members = [catalogue[task] for task in groups[name]]
+        trains = all("train" in card.splits for card in members)
+        lacking = [
+            card.name
+            for card in members
+            if not prepared.is_prepared(card.name, "train" if trains else card.eval_split, folder)
+        ]
+        if 0 < len(lacking) < len(members):
+            verb, write = (
+                ("train", commands.to_train) if trains else ("evaluate", commands.to_evaluate)
+            )
+            heading = f"To {verb} {name} without the {len(lacking)} that are not ready:"
+            yield f"{heading}\n  {write(name, lacking, data_dir)}"
+
+
 def _table(shown: list[Card], data_dir: epath.Path) -> str:
     # Plain padding, because a table that fits itself to the terminal would cut the names short.
     rows = [["task", "format", "metric", *cards.SPLITS]]
@@ -61,12 +86,25 @@ def _details(card: Card) -> str:
         ("About", card.description),
         ("Licence", card.licence),
         ("Cite", card.citation),
-        *(("Source", source.url) for source in card.sources),
+        ("Published", ", ".join(f"{n:,} {split}" for split, n in card.published.items())),
+        *(("Source", _urls(source)) for source in card.sources),
+        *(("Second source", _second_source(layout)) for layout in card.layouts if layout.sources),
         ("By hand", card.manual),
         ("Made by", card.built_by),
         ("Card", str(card.path)),
     ]
     return "\n".join(_field(label, text) for label, text in fields if text)
+
+
+def _urls(source: Source) -> str:
+    return " or ".join((source.url, *source.mirrors))
+
+
+def _second_source(layout: Layout) -> str:
+    first, *others = layout.sources
+    more = f"and {len(others)} more" if others else ""
+    differs = f"({layout.differs})" if layout.differs else ""
+    return " ".join(filter(None, (_urls(first), more, differs)))
 
 
 def _field(label: str, text: str) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from etils import epath
 
-from unifiedqa_v2.datasets import cards
+from unifiedqa_v2.datasets import cards, commands
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.files import drafting, open_binary
 from unifiedqa_v2.qa.example import Example, Format
@@ -137,8 +137,7 @@ def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFi
     file = path(name, split, data_dir)
 
     def remedy() -> str:
-        card = cards.catalogue().get(name)
-        return f"run `{(card and card.built_by) or f'uqa prepare {name}'} --data-dir {data_dir}`"
+        return f"run {commands.to_prepare([name], str(data_dir))}"
 
     if not file.exists():
         card = cards.catalogue().get(name)

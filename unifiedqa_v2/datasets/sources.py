@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from unifiedqa_v2 import locations
-from unifiedqa_v2.datasets import cards, mixtures, prepared
+from unifiedqa_v2.datasets import cards, commands, mixtures, prepared
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.datasets.user_files.source import opened
 from unifiedqa_v2.errors import UserError
@@ -48,13 +48,13 @@ class Selection:
         if len(found) == len(missing) == 1:
             found[0].fingerprint()  # Raises, with the command that prepares it.
         if missing:
-            makers = {task.name: task.card and task.card.built_by for task in missing}
-            plain = " ".join(name for name, maker in makers.items() if not maker)
-            commands = {maker or f"uqa prepare {plain}" for maker in makers.values()}
+            names = [task.name for task in missing]
+            remedy = f"run {commands.to_prepare(names, self.data_dir)}"
+            if len(missing) < len(found):
+                remedy += f", or leave them out: {commands.again_without(self.without, names)}"
             raise UserError(
                 f"{len(missing)} of {len(found)} tasks have no prepared {split or 'evaluation'} "
-                f"split in {locations.data_dir(self.data_dir)}: "
-                f"run `{'` and `'.join(sorted(commands))}`, or leave them out with --without"
+                f"split in {locations.data_dir(self.data_dir)}: {remedy}"
             )
         for path in dict.fromkeys(files):
             taken = {source.name for source in found}
