@@ -23,3 +23,14 @@ class Outage(Exception):
 
     Not an OSError, which libraries catch and take for a missing or a damaged file.
     """
+
+
+# Running the command again would not help. Any other failure, such as a full disk, may pass.
+MISTAKES = (
+    UserError,
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)

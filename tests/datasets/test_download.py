@@ -135,9 +135,22 @@ def test_a_second_source_is_left_alone_while_the_first_serves(prepare, server):
 @pytest.mark.parametrize("reply", [403, 503, b"<html>Sign in</html>"], ids=str)
 def test_a_second_source_stands_in(prepare, server, new_server, caplog, reply):
     second = new_server().serve("copy.jsonl", ROWS)
-    text = card(server.serve("dev.jsonl", reply), second=second) + 'differs = "It is shorter."'
-    assert prepare(text).counts == {"validation": 4}
+    assert prepare(card(server.serve("dev.jsonl", reply), second=second)).counts == {
+        "validation": 4
+    }
     assert "; trying another source" in caplog.text
+
+
+def test_other_data_stands_in_for_a_source_that_is_gone_but_not_in_an_outage(
+    prepare, server, new_server, caplog
+):
+    def with_first(reply):
+        second = new_server().serve("copy.jsonl", ROWS)
+        text = card(server.serve("dev.jsonl", reply), second=second)
+        return prepare(text + 'differs = "It is shorter."')
+
+    assert with_first(503).may_pass
+    assert with_first(403).counts == {"validation": 4}
     assert "not the data of its first source. It is shorter." in caplog.text
 
 

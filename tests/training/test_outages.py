@@ -2,7 +2,7 @@
 
 import collections
 import json
-import signal
+import threading
 
 import pytest
 
@@ -78,7 +78,7 @@ def test_when_one_host_alone_is_refused_all_exit_1(method, uploaded, train_comma
         *train_command(RUN, steps=13),
         own=lambda index: BRIEFLY | {"GOOGLE_AUTH_TOKEN_FOR_TESTING": str(index)},
     )
-    assert "401" in support.finish(processes[0], expect=1).stderr.splitlines()[-1]
+    assert "Unauthorized" in support.finish(processes[0], expect=1).stderr.splitlines()[-1]
     processes[1].communicate(timeout=200)
     assert processes[1].returncode not in (0, 2)
     assert uploaded.saved_steps() == [10, 12] and not any("damaged" in n for n in uploaded.objects)
@@ -105,16 +105,14 @@ def test_failed_saves_and_uploads_of_logs_cost_nothing(uploaded, train_command, 
     support.uqa("answer", "--model", RUN, "-q", "cat?")
 
 
-def test_a_run_that_waits_for_a_frozen_host_exits(train_command, tmp_path):
-    command = train_command(tmp_path, "--gin.STALL_SECONDS=8", steps=10**6)
-    waiting, frozen = support.start_processes(2, *command)
+def test_a_run_that_hangs_exits(uploaded, train_command):
+    ended = threading.Event()
+    uploaded.fault = lambda _, request, __: "13/state" in request and ended.wait() and 503
     try:
-        support.wait_for(waiting, lambda: support.has_lines(tmp_path / "metrics.jsonl"))
-        frozen.send_signal(signal.SIGSTOP)
-        assert "no progress for 8 s" in support.finish(waiting, expect=1).stderr
+        hung = support.uqa(*train_command(RUN, "--gin.STALL_SECONDS=5", steps=13), expect=1)
     finally:
-        frozen.kill()
-        frozen.communicate()
+        ended.set()
+    assert "no progress for 5 s (STALL_SECONDS) while saving step 13" in hung.stderr
 
 
 def test_the_recipe_gives_the_same_losses_on_a_cluster_that_keeps_failing(

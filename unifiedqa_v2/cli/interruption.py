@@ -47,5 +47,6 @@ def _keep_dropped(unraisable: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in a callback, such as JAX's at each garbage collection."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         _press_again()
-    else:
+    # After one of Orbax's reads or writes fails, the others end with nobody waiting for them.
+    elif str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)

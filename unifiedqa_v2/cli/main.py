@@ -24,7 +24,7 @@ from unifiedqa_v2.cli import (
     train,
 )
 from unifiedqa_v2.cli.interruption import ending_at_ctrl_c
-from unifiedqa_v2.errors import Interrupted, Outage, UserError
+from unifiedqa_v2.errors import MISTAKES, Interrupted, Outage, UserError
 
 app = typer.Typer(
     help="Train, evaluate and run UnifiedQA-v2.\n\nExample: uqa answer --model v2-small my.csv",
@@ -44,15 +44,6 @@ app.command()(plan.plan)
 app.command()(export.export)
 app.add_typer(relations.app, name="relations")
 
-_MISTAKES = (
-    UserError,
-    FileExistsError,
-    FileNotFoundError,
-    IsADirectoryError,
-    NotADirectoryError,
-    PermissionError,
-)
-
 
 @ending_at_ctrl_c()
 def main() -> None:
@@ -71,7 +62,7 @@ def main() -> None:
     except (UserError, Outage, OSError) as error:
         print(f"uqa: {error}", file=sys.stderr)
         # A full disk or a lost connection may pass, so a launcher should try again.
-        _fail(2 if isinstance(error, _MISTAKES) else 1)
+        _fail(2 if isinstance(error, MISTAKES) else 1)
     except Exception:
         traceback.print_exc()
         _fail(1)

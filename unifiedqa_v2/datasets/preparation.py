@@ -16,13 +16,11 @@ from unifiedqa_v2.datasets.download import Downloader, forget_unchecked
 from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
-from unifiedqa_v2.errors import Outage, UserError
+from unifiedqa_v2.errors import MISTAKES, Outage, UserError
 from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics import METRICS
-
-# Every other failure, such as an outage or a full disk, may pass.
-_MISTAKES = (UserError, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+from unifiedqa_v2.storage import outputs
 
 _log = logging.getLogger(__name__)
 
@@ -59,6 +57,7 @@ def prepare_all(
     """Prepares each task that it can, from the files under `source_dir` or else by download."""
     if source_dir and not source_dir.is_dir():
         raise UserError(f"--from {source_dir} is not a folder")
+    outputs.check_folder(data_dir)
     if not is_remote(data_dir):
         _check_writable(data_dir)
     several = len({card.folder for card in selected}) > 1
@@ -67,9 +66,9 @@ def prepare_all(
         try:
             folder = source_dir and finding.own_folder(card, absolute(source_dir), several)
             yield prepare(card, data_dir, folder, downloader)
-        except (UserError, OSError) as error:
+        except (UserError, Outage, OSError) as error:
             manual = f". {' '.join(card.manual.split())}" if card.manual else ""
-            may_pass = not isinstance(error, _MISTAKES)
+            may_pass = not isinstance(error, MISTAKES)
             yield Outcome(card.name, error=f"{error}{manual}", may_pass=may_pass)
 
 
@@ -107,6 +106,9 @@ def _from_downloads(card: Card, data_dir: epath.Path, downloader: Downloader) ->
     choices += [(x.sources, [x], x.published or card.published) for x in card.layouts if x.sources]
     failures: list[Exception] = []
     for sources, layouts, published in choices:
+        # A passing outage must not change what a model is trained on.
+        if layouts[0].differs and any(isinstance(failure, Outage) for failure in failures):
+            continue
         if failures:
             _log.warning("%s: %s; trying another source", card.name, failures[-1])
         try:

@@ -17,6 +17,7 @@ from unifiedqa_v2.datasets import cards, commands
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.files import drafting, open_binary
 from unifiedqa_v2.qa.example import Example, Format
+from unifiedqa_v2.storage.damage import is_device_fault
 
 # Every command imports this module, and Arrow would add a fifth of a second to each.
 if TYPE_CHECKING:
@@ -157,5 +158,7 @@ def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFi
             raise
         # Pages have checksums, but a damaged footer shows only as a wrong name, type or count.
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            if is_device_fault(error):
+                raise
             cause = " ".join(str(error).split())
             raise UserError(f"{file} cannot be read ({cause}); {remedy()}") from None

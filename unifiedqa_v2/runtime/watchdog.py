@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 _TICK_SECONDS = 0.5
 # A process that waits for another, or for storage, uses far less of a core than this.
-_BUSY_SHARE = 0.25
+_BUSY_SHARE = 0.1
 _SECONDS_FOR_LAST_WORDS = 5
 
 _log = logging.getLogger(__name__)

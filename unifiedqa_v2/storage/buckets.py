@@ -10,6 +10,9 @@ from gcsfs.retry import HttpError, is_retriable
 from unifiedqa_v2.errors import Outage
 from unifiedqa_v2.retries import cause_of, pauses
 
+# A run makes millions of requests, and a single failure is no news.
+_NOTICEABLE_SECONDS = 1
+
 _log = logging.getLogger(__name__)
 
 
@@ -31,9 +34,9 @@ class PatientFileSystem(gcsfs.GCSFileSystem):
                 failure = f"{where} is out of reach"
                 if (pause := next(remaining, None)) is None:
                     raise Outage(f"{failure}: {cause_of(error)}") from None
-                if not warned:
+                if pause >= _NOTICEABLE_SECONDS and not warned:
                     _log.warning("%s; trying again: %s", failure, cause_of(error))
-                warned = True
+                    warned = True
             await asyncio.sleep(pause)
 
 

@@ -58,7 +58,10 @@ class Checkpoints:
         self.kept_steps = kept_steps
         # Why the last save failed, if it did.
         self.failure = ""
-        self._handler = ocp.StandardCheckpointHandler()
+        # The default handler keeps a record of shards, for which each host waits on the lead.
+        arrays = (jax.Array, ocp.type_handlers.ArrayHandler(array_metadata_store=None))
+        registry = ocp.type_handlers.create_type_handler_registry(arrays)
+        self._writer = ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
         self._stage: concurrent.futures.Future[None] | None = None
         self._later_stages: list[Callable[[], None]] = []
 
@@ -116,10 +119,10 @@ class Checkpoints:
                 self._stage = _in_background(self._later_stages.pop())
 
     def _start_writing(self, state: State, step: int) -> concurrent.futures.Future[None]:
-        target, arguments = self._draft(step) / runs.STATE, ocp.args.StandardSave(state._asdict())
+        target, arguments = self._draft(step) / runs.STATE, ocp.args.PyTreeSave(state._asdict())
         try:
             target.mkdir(parents=True, exist_ok=True)
-            writes = asyncio.run(self._handler.async_save(target, args=arguments)) or []
+            writes = asyncio.run(self._writer.async_save(target, args=arguments)) or []
         # The other processes must hear of it, whatever it is.
         except Exception as error:
             failed = concurrent.futures.Future[None]()
@@ -131,7 +134,7 @@ class Checkpoints:
         if not hosts.is_lead():
             return
         draft = self._draft(described["step"])
-        self._handler.finalize(draft / runs.STATE)
+        self._writer.finalize(draft / runs.STATE)
         (draft / runs.PROGRESS_FILE).parent.mkdir(exist_ok=True)
         (draft / runs.PROGRESS_FILE).write_text(json.dumps(described))
         flush_records()
@@ -181,7 +184,7 @@ class Checkpoints:
             check_reachable(checkpoint)
             described = dict(json.loads((checkpoint / runs.PROGRESS_FILE).read_bytes()))
             checksums, arguments = described.pop("checksums"), abstract._asdict()
-            arrays = self._handler.restore(
+            arrays = ocp.StandardCheckpointHandler().restore(
                 checkpoint / runs.STATE, args=ocp.args.StandardRestore(arguments)
             )
             return State(**arrays), Progress(**described), checksums
