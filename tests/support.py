@@ -20,7 +20,7 @@ UQA = [sys.executable, "-m", "unifiedqa_v2"]
 # The same as code, for a test that runs some of its own first.
 MAIN = "from unifiedqa_v2.cli.main import main; main()"
 # With a lease of ten seconds, a test of a bucket would spend most of its time waiting.
-_SHORT_LEASE = "from unifiedqa_v2 import locks; locks._LEASE_SECONDS = 0.5; "
+_SHORT_LEASE = "from unifiedqa_v2.storage import locks; locks._LEASE_SECONDS = 0.5; "
 UQA_WITH_SHORT_LEASE = [sys.executable, "-c", _SHORT_LEASE + MAIN]
 # No two of its widths are equal, so that a transposed weight shows.
 TOY_CONFIG = T5Config(

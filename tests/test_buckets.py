@@ -83,7 +83,7 @@ def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkey
 CLAIM = f"""
 import sys, time, unifiedqa_v2
 from etils import epath
-from unifiedqa_v2 import locks
+from unifiedqa_v2.storage import locks
 locks._LEASE_SECONDS = 0.3
 with locks.claim(epath.Path("{ROOT}/run")):
     print("held", flush=True)

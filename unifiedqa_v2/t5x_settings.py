@@ -10,12 +10,13 @@ import jax
 import seqio
 from etils import epath
 
-from unifiedqa_v2 import files, tasks
+from unifiedqa_v2 import tasks
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.formats import t5x
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
+from unifiedqa_v2.storage import files
 
 
 def absolute(path: str) -> str:

@@ -6,8 +6,8 @@ import pytest
 from etils import epath
 
 from tests.datasets.server import running
-from unifiedqa_v2 import retries
 from unifiedqa_v2.datasets import cards, preparation, prepared
+from unifiedqa_v2.storage import retries
 
 
 @pytest.fixture

@@ -135,9 +135,8 @@ def test_a_second_source_is_left_alone_while_the_first_serves(prepare, server):
 @pytest.mark.parametrize("reply", [403, 503, b"<html>Sign in</html>"], ids=str)
 def test_a_second_source_stands_in(prepare, server, new_server, caplog, reply):
     second = new_server().serve("copy.jsonl", ROWS)
-    assert prepare(card(server.serve("dev.jsonl", reply), second=second)).counts == {
-        "validation": 4
-    }
+    text = card(server.serve("dev.jsonl", reply), second=second)
+    assert prepare(text).counts == {"validation": 4}
     assert "; trying another source" in caplog.text
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from unifiedqa_v2.datasets import cards, files, listing, mixtures, preparation, prepared
+from unifiedqa_v2.datasets import archives, cards, listing, mixtures, preparation, prepared
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Example, Format
 
@@ -115,5 +115,5 @@ def test_archives(write_files, tmp_path, compression, data):
         archive.writestr(zipfile.ZipInfo("t.csv"), toml(CARD), compression)
     path = write_files({"a.zip": damaged(data, packed.getvalue())}) / "a.zip"
     with sound_or_refused():
-        for file in files.unpack(files.File("a.zip", path), "", ["t.csv"], tmp_path):
+        for file in archives.unpack(archives.File("a.zip", path), "", ["t.csv"], tmp_path):
             assert file.path.read_text() == toml(CARD)

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from unifiedqa_v2.datasets import cards, files, preparation, prepared
+from unifiedqa_v2.datasets import archives, cards, preparation, prepared
 from unifiedqa_v2.errors import UserError
 
 BOOLQ = {"question": "is it", "title": "T", "passage": "P", "answer": True}
@@ -108,12 +108,12 @@ def test_members_are_unpacked_only_into_the_given_folder(write_files, tmp_path):
     path = write_files({"a.tar.gz": tarred({"../dev.jsonl": AI2})}) / "a.tar.gz"
     into = tmp_path / "scratch"
     into.mkdir()
-    [member] = files.unpack(files.File(path.name, path), "", ["dev.jsonl"], into)
+    [member] = archives.unpack(archives.File(path.name, path), "", ["dev.jsonl"], into)
     assert (member.path.parent, member.path.read_text()) == (into, AI2)
 
 
 def test_an_archive_past_the_limit_is_refused(run, write_files, monkeypatch):
-    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 10)
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 10)
     archive = zipped({"ARC-Easy-Dev.jsonl": AI2})
     [outcome] = run(["arc_easy"], write_files({"ARC-V1-Feb2018.zip": archive}))
     assert "unpacks to more than 10 bytes" in outcome.error

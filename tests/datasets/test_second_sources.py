@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from etils import epath
 
-from unifiedqa_v2.datasets import cards, files, mixtures, preparation, prepared
+from unifiedqa_v2.datasets import archives, cards, mixtures, preparation, prepared
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.encoding import input_text
 
@@ -140,7 +140,9 @@ def from_last_source(server, data_dir):
         last = card.layouts[-1]
         [pattern] = last.splits["validation"]
         source = next(
-            s for s in last.sources if files.matches(s.url, pattern) or files.is_archive(s.url)
+            s
+            for s in last.sources
+            if archives.matches(s.url, pattern) or archives.is_archive(s.url)
         )
         last = dataclasses.replace(
             last, sources=(served(source, content),), published={"validation": published}
@@ -178,7 +180,9 @@ def test_every_second_source_has_the_files_of_its_splits_and_a_count_for_each():
             urls = [source.url for source in layout.sources]
             assert layout.splits.keys() <= (layout.published or card.published).keys(), card.name
             for pattern in (pattern for split in layout.splits.values() for pattern in split):
-                assert any(files.matches(url, pattern) or files.is_archive(url) for url in urls)
+                assert any(
+                    archives.matches(url, pattern) or archives.is_archive(url) for url in urls
+                )
 
 
 def test_the_training_tasks_with_one_source_are_those_that_the_manual_names(pytestconfig):

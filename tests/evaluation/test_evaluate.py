@@ -20,9 +20,9 @@ from unifiedqa_v2.errors import Interrupted, UserError
 from unifiedqa_v2.evaluation import identity, tasks
 from unifiedqa_v2.evaluation.folder import Folder
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
-from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model.formats.huggingface import write_huggingface
 from unifiedqa_v2.model.loading import open_model
+from unifiedqa_v2.storage.locks import claim
 
 ROWS = list(support.questions(12, seed=1))
 SMALL_BLOCKS = "from unifiedqa_v2.evaluation import tasks; tasks._BLOCK_EXAMPLES = 4"

@@ -211,7 +211,7 @@ def test_no_failure_of_logging_stops_a_run(run, train_command):
     os.mkfifo(run / "evaluations.jsonl")
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"step": 1\0\0\n')
-    impatient = "from unifiedqa_v2 import progress; progress._SECONDS_BETWEEN_LINES = 0; "
+    impatient = "from unifiedqa_v2.runtime import progress; progress._SECONDS_BETWEEN_LINES = 0; "
     impatient += "from unifiedqa_v2.training import records; records._SECONDS_TO_FLUSH = 1; "
     command = [
         sys.executable,

@@ -46,8 +46,8 @@ def answer(
     from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
     from unifiedqa_v2.datasets.user_files.source import STANDARD_INPUT
-    from unifiedqa_v2.progress import progress
     from unifiedqa_v2.runtime import hosts, startup
+    from unifiedqa_v2.runtime.progress import progress
 
     macros = {"CHECKPOINT_PATH": model, "INDEX_BASE": index_base}
     configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)

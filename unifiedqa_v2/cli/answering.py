@@ -41,8 +41,8 @@ def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
 def opened(path: str | None) -> Iterator[TextIO]:
     import fsspec
 
-    from unifiedqa_v2.files import drafting
     from unifiedqa_v2.locations import user_path
+    from unifiedqa_v2.storage.files import drafting
 
     # Replacing /dev/stdout would lose what a shell's >> was to add to.
     if path is None or path in ("/dev/stdout", "/dev/fd/1"):

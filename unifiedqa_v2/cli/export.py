@@ -24,12 +24,12 @@ def export(
 
     Example: uqa export --model runs/mine --format hf --out mine-hf
     """
-    from unifiedqa_v2.files import drafting, is_remote
     from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.model.formats.huggingface import write_huggingface
     from unifiedqa_v2.model.formats.t5x import write_t5x
     from unifiedqa_v2.model.loading import open_model
     from unifiedqa_v2.storage import outputs
+    from unifiedqa_v2.storage.files import drafting, is_remote
 
     folder = user_path(out)
     if is_remote(folder):

@@ -45,8 +45,8 @@ def build(
     Example: uqa relations build --uwre ~/zeroshot --fold 3 --data-dir data/fold3
     """
     from unifiedqa_v2 import locations
-    from unifiedqa_v2.files import absolute
     from unifiedqa_v2.relations.data.build import Builder
+    from unifiedqa_v2.storage.files import absolute
 
     paths = (absolute(locations.user_path(path)) if path else None for path in (uwre, squad))
     Builder(data_dir=locations.data_dir(data_dir), fold=fold, seed=seed).build(*paths)

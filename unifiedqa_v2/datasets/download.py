@@ -13,12 +13,12 @@ import requests
 from etils import epath
 
 from unifiedqa_v2 import locations
+from unifiedqa_v2.datasets.archives import File
 from unifiedqa_v2.datasets.cards import Source
-from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.errors import Outage, UserError
-from unifiedqa_v2.files import drafting
-from unifiedqa_v2.progress import progress
-from unifiedqa_v2.retries import retrying
+from unifiedqa_v2.runtime.progress import progress
+from unifiedqa_v2.storage.files import drafting
+from unifiedqa_v2.storage.retries import retrying
 
 # Seconds to connect, and then to wait for each piece. TFDS's downloader would wait for ever.
 TIMEOUTS = (10.0, 60.0)

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from etils import epath
 
-from unifiedqa_v2.datasets import files
+from unifiedqa_v2.datasets import archives
+from unifiedqa_v2.datasets.archives import File
 from unifiedqa_v2.datasets.cards import Card, Layout
-from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.errors import UserError
 
 
@@ -30,17 +30,17 @@ def by_pattern(
 ) -> dict[str, list[File]]:
     """The files for each of the layouts' patterns. Archives are opened for those not loose."""
     patterns = {p for layout in layouts for split in layout.splits.values() for p in split}
-    found = {p: [file for file in loose if files.matches(file.name, p)] for p in patterns}
+    found = {p: [file for file in loose if archives.matches(file.name, p)] for p in patterns}
     wanted = [pattern for pattern in patterns if not found[pattern]]
     sources = [*card.sources, *(source for layout in card.layouts for source in layout.sources)]
     passwords = {PurePosixPath(source.url).name: source.password for source in sources}
     for archive in loose if wanted else ():
         name = PurePosixPath(archive.name).name
-        if name in passwords and files.is_archive(name):
+        if name in passwords and archives.is_archive(name):
             into = Path(tempfile.mkdtemp(dir=scratch))
-            members = files.unpack(archive, passwords[name], wanted, into)
+            members = archives.unpack(archive, passwords[name], wanted, into)
             for pattern in wanted:
-                found[pattern] += [file for file in members if files.matches(file.name, pattern)]
+                found[pattern] += [file for file in members if archives.matches(file.name, pattern)]
     return found
 
 
@@ -53,4 +53,4 @@ def ordered(pattern: str, candidates: list[File]) -> list[File]:
         if by_ending.setdefault(ending, file) is not file:
             twin = by_ending[ending].name
             raise UserError(f"both {twin} and {file.name} match {pattern}; give --from one folder")
-    return [by_ending[ending] for ending in sorted(by_ending, key=files.natural_order)]
+    return [by_ending[ending] for ending in sorted(by_ending, key=archives.natural_order)]

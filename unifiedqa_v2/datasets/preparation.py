@@ -10,17 +10,17 @@ from pathlib import Path
 
 from etils import epath
 
-from unifiedqa_v2.datasets import cards, files, finding, mixtures, prepared
+from unifiedqa_v2.datasets import archives, cards, finding, mixtures, prepared
+from unifiedqa_v2.datasets.archives import File
 from unifiedqa_v2.datasets.cards import Card, Layout
 from unifiedqa_v2.datasets.download import Downloader, forget_unchecked
-from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
 from unifiedqa_v2.errors import MISTAKES, Outage, UserError
-from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics import METRICS
 from unifiedqa_v2.storage import outputs
+from unifiedqa_v2.storage.files import absolute, is_remote
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def prepare(
         return _from_downloads(card, data_dir, downloader or Downloader())
     folder = folder or epath.Path(card.path.parent)
     others = {other.folder for other in cards.catalogue().values()} - {card.name, card.folder}
-    loose = list(files.walk(folder, skipping=others))
+    loose = list(archives.walk(folder, skipping=others))
     return _write_splits(card, card.layouts, loose, data_dir, origin=str(folder), published={})
 
 

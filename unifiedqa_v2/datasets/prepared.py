@@ -15,9 +15,9 @@ from etils import epath
 
 from unifiedqa_v2.datasets import cards, commands
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import drafting, open_binary
 from unifiedqa_v2.qa.example import Example, Format
 from unifiedqa_v2.storage.damage import is_device_fault
+from unifiedqa_v2.storage.files import drafting, open_binary
 
 # Every command imports this module, and Arrow would add a fifth of a second to each.
 if TYPE_CHECKING:

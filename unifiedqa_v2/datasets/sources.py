@@ -11,8 +11,8 @@ from unifiedqa_v2.datasets import cards, commands, mixtures, prepared
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.datasets.user_files.source import opened
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.storage.files import is_remote
 
 SEQIO_PREFIX = "uqa_"
 

@@ -16,14 +16,14 @@ from unifiedqa_v2.evaluation.results import Results, Setup
 from unifiedqa_v2.evaluation.tasks import Task, find_sources, survey
 from unifiedqa_v2.inference.unifiedqa import UnifiedQA
 from unifiedqa_v2.locations import user_path
-from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.formats.run import run_folder
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
-from unifiedqa_v2.progress import progress
 from unifiedqa_v2.runtime import hosts, startup
+from unifiedqa_v2.runtime.progress import progress
+from unifiedqa_v2.storage.locks import claim
 
 _log = logging.getLogger(__name__)
 

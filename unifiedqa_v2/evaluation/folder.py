@@ -19,10 +19,10 @@ from unifiedqa_v2.evaluation.bootstrap import Tally
 from unifiedqa_v2.evaluation.predictions import Prediction
 from unifiedqa_v2.evaluation.results import Results, Row, Setup, TaskResult
 from unifiedqa_v2.evaluation.tasks import Task, serialise
-from unifiedqa_v2.files import drafting, is_remote, write_whole
-from unifiedqa_v2.locks import LOCK_FILE
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example
 from unifiedqa_v2.storage import outputs
+from unifiedqa_v2.storage.files import drafting, is_remote, write_whole
+from unifiedqa_v2.storage.locks import LOCK_FILE
 
 _PARTIAL = "partial"
 _WRITER = "uqa evaluate"

@@ -20,8 +20,8 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation.bootstrap import Tally
 from unifiedqa_v2.evaluation.history import TrainingData
 from unifiedqa_v2.evaluation.results import Overlap, OverlapCheck, Results, Row, read_rows
-from unifiedqa_v2.files import drafting
-from unifiedqa_v2.progress import progress
+from unifiedqa_v2.runtime.progress import progress
+from unifiedqa_v2.storage.files import drafting
 
 # Part of the name of a cached index. Raise it when `_hashes` changes.
 _INDEX_VERSION = 1

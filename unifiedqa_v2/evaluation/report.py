@@ -12,7 +12,7 @@ from unifiedqa_v2.evaluation.comparison import Comparison, Group
 from unifiedqa_v2.evaluation.page import render_page
 from unifiedqa_v2.evaluation.results import DOMAINS, REPORT_FILE, Results, Row, read_rows
 from unifiedqa_v2.evaluation.tables import FORMAT_COLOURS
-from unifiedqa_v2.files import write_whole
+from unifiedqa_v2.storage.files import write_whole
 
 
 def write_evaluation(folder: epath.Path, results: Results) -> None:

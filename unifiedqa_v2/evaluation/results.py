@@ -12,7 +12,7 @@ from etils import epath
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation.bootstrap import Estimate
-from unifiedqa_v2.files import write_whole
+from unifiedqa_v2.storage.files import write_whole
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"

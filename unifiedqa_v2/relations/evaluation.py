@@ -15,15 +15,15 @@ from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation import results as evaluations
 from unifiedqa_v2.evaluation.folder import check_writable
-from unifiedqa_v2.files import drafting, open_binary, write_whole
 from unifiedqa_v2.inference.answers import Answer
-from unifiedqa_v2.progress import progress
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics.levy import Tally
 from unifiedqa_v2.relations.answering import Answerer
 from unifiedqa_v2.relations.report import REPORT_FILE
 from unifiedqa_v2.runtime import hosts, startup
+from unifiedqa_v2.runtime.progress import progress
 from unifiedqa_v2.storage import outputs
+from unifiedqa_v2.storage.files import drafting, open_binary, write_whole
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "relations.json"

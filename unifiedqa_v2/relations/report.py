@@ -7,9 +7,9 @@ from etils import epath
 
 from unifiedqa_v2.evaluation.page import render_page
 from unifiedqa_v2.evaluation.tables import Line, Table, show
-from unifiedqa_v2.files import write_whole
 from unifiedqa_v2.qa.example import Format
 from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.storage.files import write_whole
 
 REPORT_FILE = "relations.html"
 SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}

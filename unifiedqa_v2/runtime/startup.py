@@ -15,9 +15,9 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.errors import Outage, UserError
-from unifiedqa_v2.files import is_remote
-from unifiedqa_v2.retries import cause_of
 from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.storage.files import is_remote
+from unifiedqa_v2.storage.retries import cause_of
 
 # A process that stays silent this long is taken for dead, and the others exit.
 _HEARTBEAT_SECONDS = 60

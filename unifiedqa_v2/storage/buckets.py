@@ -8,7 +8,7 @@ import gcsfs
 from gcsfs.retry import HttpError, is_retriable
 
 from unifiedqa_v2.errors import Outage
-from unifiedqa_v2.retries import cause_of, pauses
+from unifiedqa_v2.storage.retries import cause_of, pauses
 
 # A run makes millions of requests, and a single failure is no news.
 _NOTICEABLE_SECONDS = 1

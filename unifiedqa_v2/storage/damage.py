@@ -9,7 +9,7 @@ from typing import TypeVar
 from etils import epath
 
 from unifiedqa_v2.errors import Damage, Outage, UserError
-from unifiedqa_v2.retries import cause_of, retrying
+from unifiedqa_v2.storage.retries import cause_of, retrying
 
 _MISSING = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 # What a parser raises for bytes that it did not expect.

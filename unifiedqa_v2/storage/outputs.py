@@ -14,8 +14,8 @@ from collections.abc import Iterable, Mapping
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import exists, is_remote, write_whole
-from unifiedqa_v2.locks import LOCK_FILE, is_lock
+from unifiedqa_v2.storage.files import exists, is_remote, write_whole
+from unifiedqa_v2.storage.locks import LOCK_FILE, is_lock
 
 RUN_FILES = (
     *("run.json", "config.gin", "metrics.jsonl", "evaluations.jsonl", "checkpoints"),

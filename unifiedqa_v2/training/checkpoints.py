@@ -23,12 +23,12 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from unifiedqa_v2.errors import Damage, Outage
-from unifiedqa_v2.files import absolute, is_remote, move
 from unifiedqa_v2.model.formats import run as runs
 from unifiedqa_v2.model.formats.stored import checksum
-from unifiedqa_v2.retries import cause_of, pauses, retrying
 from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.storage.damage import check_reachable, reading
+from unifiedqa_v2.storage.files import absolute, is_remote, move
+from unifiedqa_v2.storage.retries import cause_of, pauses, retrying
 from unifiedqa_v2.training.job import State
 
 # The one before the newest is there in case the newest gets damaged.

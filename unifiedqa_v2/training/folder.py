@@ -8,11 +8,11 @@ from typing import Any
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import exists, write_whole
 from unifiedqa_v2.model.formats import run
-from unifiedqa_v2.retries import retrying
 from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.files import exists, write_whole
+from unifiedqa_v2.storage.retries import retrying
 
 _KEPT_IN_GIN = re.compile(r"^(?:KEPT_STEPS|Schedule\.kept_steps) =([\s\\(\[\d,]*)", re.MULTILINE)
 

@@ -14,13 +14,13 @@ import jax
 from etils import epath
 
 from unifiedqa_v2.errors import Interrupted, Outage, UserError
-from unifiedqa_v2.files import is_remote
 from unifiedqa_v2.locations import user_path
-from unifiedqa_v2.locks import claim
 from unifiedqa_v2.model.formats.run import GIN_FILE
-from unifiedqa_v2.progress import progress as progress_bar
-from unifiedqa_v2.retries import pauses
 from unifiedqa_v2.runtime import hosts, watchdog
+from unifiedqa_v2.runtime.progress import progress as progress_bar
+from unifiedqa_v2.storage.files import is_remote
+from unifiedqa_v2.storage.locks import claim
+from unifiedqa_v2.storage.retries import pauses
 from unifiedqa_v2.training import folder
 from unifiedqa_v2.training.checkpoints import Checkpoints, Progress, is_finite
 from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule, State

@@ -19,9 +19,9 @@ from tensorboardX import summary
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
-from unifiedqa_v2.files import exists, is_remote, write_whole
 from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, METRICS_FILE, TENSORBOARD
-from unifiedqa_v2.retries import cause_of
+from unifiedqa_v2.storage.files import exists, is_remote, write_whole
+from unifiedqa_v2.storage.retries import cause_of
 
 _SECONDS_BETWEEN_UPLOADS = 60
 # Short enough to leave a preempted machine the time to finish its checkpoint.

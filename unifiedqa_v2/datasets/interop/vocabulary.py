@@ -6,7 +6,7 @@ import huggingface_hub
 import seqio
 from huggingface_hub import errors
 
-from unifiedqa_v2.retries import retrying
+from unifiedqa_v2.storage.retries import retrying
 
 _EXTRA_IDS = 100
 _STANDARD_FILE = ("google-t5/t5-small", "spiece.model")

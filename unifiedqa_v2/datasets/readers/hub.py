@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterator
 from typing import Any
 
-from unifiedqa_v2.datasets.files import natural_order
+from unifiedqa_v2.datasets.archives import natural_order
 from unifiedqa_v2.datasets.readers.relations import with_negatives
 from unifiedqa_v2.datasets.readers.split import Split, pick
 from unifiedqa_v2.datasets.readers.yes_no import multirc_yes_no

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 import ijson
 
+from unifiedqa_v2.datasets.archives import File
 from unifiedqa_v2.datasets.cards import Card
-from unifiedqa_v2.datasets.files import File
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example, Format
 

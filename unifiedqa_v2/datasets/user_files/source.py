@@ -8,8 +8,8 @@ from typing import Any
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import Outage, UserError
-from unifiedqa_v2.files import open_binary
 from unifiedqa_v2.storage.damage import is_device_fault
+from unifiedqa_v2.storage.files import open_binary
 
 STANDARD_INPUT = "-"
 

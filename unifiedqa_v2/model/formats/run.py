@@ -13,11 +13,11 @@ import numpy as np
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute, exists, is_remote
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.formats.stored import StoredModel, checksum
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.files import absolute, exists, is_remote
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"

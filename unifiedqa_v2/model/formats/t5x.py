@@ -20,13 +20,13 @@ from etils import epath
 from flax import serialization, traverse_util
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import absolute, is_remote
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import weight_specs
 from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.files import absolute, is_remote
 
 CHECKPOINT_NAME = re.compile(r"checkpoint_(\d+)")
 _FORMAT_VERSION = 3

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 
 from etils import epath
 
-from unifiedqa_v2.datasets import cards, files, preparation, prepared
+from unifiedqa_v2.datasets import archives, cards, preparation, prepared
 from unifiedqa_v2.datasets.cards import SPLITS
 from unifiedqa_v2.datasets.readers import relations as readers
 from unifiedqa_v2.datasets.readers.split import Split
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import move, write_whole
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_negatives
 from unifiedqa_v2.relations.data.no_answer_found import with_token
 from unifiedqa_v2.relations.data.sampling import Rows, sample, split_by
 from unifiedqa_v2.storage import outputs
+from unifiedqa_v2.storage.files import move, write_whole
 
 FORMAT_VERSION = 1
 # The suffix of each sample's task, and its training rows.
@@ -97,7 +97,7 @@ class Builder:
 
     def _split_file(self, path: epath.Path) -> None:
         def rows() -> Iterator[Example]:
-            whole = Split(cards.card("uwre_relation"), "train", [[files.File(str(path), path)]])
+            whole = Split(cards.card("uwre_relation"), "train", [[archives.File(str(path), path)]])
             return whole.read(readers.uwre, {})
 
         self._split("relation", rows)
@@ -106,7 +106,9 @@ class Builder:
     def _published_splits(self, folder: epath.Path | None) -> None:
         remedy = "; to split a single file, give that file as --uwre"
         self._prepare_whole(self._card_of_fold("uwre_relation"), folder, remedy)
-        if folder and any(files.matches(f.name, "entity_splits/*") for f in files.walk(folder, ())):
+        if folder and any(
+            archives.matches(f.name, "entity_splits/*") for f in archives.walk(folder, ())
+        ):
             self._prepare_whole(self._card_of_fold("uwre_entity"), folder)
         else:
             _log.warning("There is no entity_splits folder: splitting this fold's training file")

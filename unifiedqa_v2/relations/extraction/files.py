@@ -17,8 +17,8 @@ from unifiedqa_v2.datasets.user_files.tables import records
 from unifiedqa_v2.datasets.user_files.values import as_list, as_text, shown
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation.tables import inert
-from unifiedqa_v2.progress import progress
 from unifiedqa_v2.qa.example import PLACEHOLDER
+from unifiedqa_v2.runtime.progress import progress
 
 MAX_TEMPLATES = 10_000
 

@@ -9,7 +9,6 @@ from etils import epath
 
 from unifiedqa_v2.evaluation import plots
 from unifiedqa_v2.evaluation.tables import Table, markdown, show
-from unifiedqa_v2.files import write_whole
 from unifiedqa_v2.relations.data.build import AMOUNTS
 from unifiedqa_v2.relations.grid.runs import (
     CHALLENGE,
@@ -22,6 +21,7 @@ from unifiedqa_v2.relations.grid.runs import (
 from unifiedqa_v2.relations.report import NOTES, REPORT_FILE, SCORES, table, write_report
 from unifiedqa_v2.runtime import hosts
 from unifiedqa_v2.storage import outputs
+from unifiedqa_v2.storage.files import write_whole
 
 FORMAT_VERSION = 1
 _GRID_FILE, _TABLES_FILE = "grid.json", "tables.md"

@@ -16,7 +16,7 @@ from typing import IO, Any
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote
+from unifiedqa_v2.storage.files import is_remote
 
 # The largest dataset in the catalogue needs well under 1 GB.
 MAX_UNPACKED_BYTES = 20 << 30

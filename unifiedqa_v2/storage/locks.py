@@ -13,7 +13,7 @@ import filelock
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.files import is_remote
+from unifiedqa_v2.storage.files import is_remote
 
 LOCK_FILE = "lock"
 _LEASE_SECONDS = 10
