@@ -1,5 +1,7 @@
 """Opens a model by any of the names that a user may have for it."""
 
+import errno
+import functools
 import os
 import re
 from pathlib import Path
@@ -10,6 +12,7 @@ from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.huggingface import CONFIG_FILE, open_huggingface
 from unifiedqa_v2.model.formats.run import open_run, run_folder
 from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.retries import retrying
 
 _SIZES = ("small", "base", "large", "3b", "11b")
 # The v2 checkpoints are those of step 250,000, which the paper reports.
@@ -17,6 +20,10 @@ RELEASED = {
     **{f"v1-{size}": f"allenai/unifiedqa-t5-{size}" for size in _SIZES},
     **{f"v2-{size}": f"allenai/unifiedqa-v2-t5-{size}-1251000" for size in _SIZES},
 }
+# The Hub's only T5s whose ids name no owner.
+_OWNERLESS = [f"t5-{size}" for size in _SIZES]
+# How a network disk fails while its server is away.
+_DISK_OUTAGES = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 
 
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -25,21 +32,41 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
     name = os.fspath(name)
     folder = user_path(name)
     if not folder.exists():
-        if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-            raise UserError(f"no model at {name}: there is no such folder")
-        repository = RELEASED.get(name, name)
-        return open_huggingface(repository, lambda filename: hub.fetch(repository, filename))
+        return _open_repository(name)
     if run := run_folder(folder):
         return open_run(run, folder)
     if (folder / CONFIG_FILE).exists():
         if "://" in name:
             raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")
-        return open_huggingface(
-            name, lambda filename: path if (path := Path(folder, filename)).exists() else None
-        )
+        return _open_huggingface_folder(name, Path(folder))
     # Imported late, since TensorStore would slow the start of every other format.
     from unifiedqa_v2.model.formats.t5x import find_checkpoint, open_t5x
 
     if checkpoint := find_checkpoint(folder):
         return open_t5x(checkpoint)
     raise UserError(f"{name} is not a run folder, a Hugging Face folder or a t5x checkpoint")
+
+
+def _open_repository(name: str) -> StoredModel:
+    repository = RELEASED.get(name, name)
+    if not (re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository) or repository in _OWNERLESS):
+        hint = "" if "/" in name else f", and the short names are {', '.join(RELEASED)}"
+        raise UserError(f"no model at {name}: there is no such folder{hint}")
+    if os.path.isdir(os.path.dirname(name)):
+        hub.check_without_waiting(repository, CONFIG_FILE)
+    return open_huggingface(
+        repository,
+        at_hand=functools.partial(hub.cached, repository),
+        fetch=functools.partial(hub.fetch, repository),
+    )
+
+
+def _open_huggingface_folder(name: str, folder: Path) -> StoredModel:
+    def find(filename: str) -> Path | None:
+        return path if (path := folder / filename).is_file() else None
+
+    return retrying(
+        lambda: open_huggingface(name, at_hand=find, fetch=find),
+        f"{name} cannot be read",
+        lambda error: isinstance(error, OSError) and error.errno in _DISK_OUTAGES,
+    )

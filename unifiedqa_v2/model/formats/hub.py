@@ -1,33 +1,54 @@
 """Files from the Hugging Face Hub. The network is used only for what is not cached."""
 
+import errno
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
+from unifiedqa_v2.retries import cause_of, retrying
 
 # The original T5, T5 1.1, Flan and the released UnifiedQA models all share this vocabulary.
 STANDARD_VOCABULARY = "google-t5/t5-small"
 
+# The Hub answers 401 for a repository that does not exist, as it does for a private one.
+_REFUSALS = (400, 401, 403, 404, 410, 451)
+_DISK_ERRORS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.ENOTDIR, errno.EPERM, errno.EROFS)
+
+
+def cached(repository: str, filename: str) -> Path | None:
+    """The local copy of a repository's file, or None if there is none yet."""
+    try:
+        path = huggingface_hub.try_to_load_from_cache(repository, filename)
+    except errors.HFValidationError:
+        raise UserError(f"no model at {repository}: there is no such folder") from None
+    return Path(path) if isinstance(path, str) else None
+
 
 def fetch(repository: str, filename: str) -> Path | None:
     """The local copy of a repository's file, or None if the repository has no such file."""
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, filename)
-        if cached is not None:
-            return Path(cached) if isinstance(cached, str) else None
+
+    def download() -> Path | None:
+        if not _is_served(repository, filename):
+            return None
         return Path(huggingface_hub.hf_hub_download(repository, filename))
-    except errors.HFValidationError:
-        raise UserError(f"no model at {repository}: there is no such folder") from None
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        raise UserError(
-            f"no model at {repository}: there is no such folder, and Hugging Face did not serve "
-            f"its {filename} ({type(error).__name__})"
-        ) from None
+
+    return cached(repository, filename) or retrying(
+        download, f"{filename} of {repository} cannot be downloaded from Hugging Face", _may_pass
+    )
+
+
+def check_without_waiting(repository: str, filename: str) -> None:
+    """For a name that is more likely a misspelt folder, so that an outage must not hide that."""
+    try:
+        if not cached(repository, filename):
+            _is_served(repository, filename)
+    except UserError:
+        raise
+    except Exception as error:
+        raise _no_model(repository, f"Hugging Face cannot be asked: {cause_of(error)}") from None
 
 
 def standard_vocabulary() -> Vocabulary:
@@ -35,3 +56,32 @@ def standard_vocabulary() -> Vocabulary:
     if path is None:
         raise UserError(f"{STANDARD_VOCABULARY} has no {VOCABULARY_FILE}")
     return Vocabulary.read(path)
+
+
+def _is_served(repository: str, filename: str) -> bool:
+    """Asks once. `hf_hub_download` has retries of its own, and one error for most causes."""
+    url = huggingface_hub.hf_hub_url(repository, filename)
+    try:
+        huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except errors.EntryNotFoundError:
+        return False
+    except errors.OfflineModeIsEnabled:
+        reason = "Hugging Face's cache holds no whole copy, with HF_HUB_OFFLINE set"
+        raise _no_model(repository, reason) from None
+    except errors.GatedRepoError:
+        raise UserError(f"{repository} is gated: accept its terms, and set HF_TOKEN") from None
+    except errors.HfHubHTTPError as error:
+        if (status := error.response.status_code) not in _REFUSALS:
+            raise
+        reason = f"Hugging Face has no such model, or HF_TOKEN gives no access (HTTP {status})"
+        raise _no_model(repository, reason) from None
+    return True
+
+
+def _may_pass(error: Exception) -> bool:
+    """By exclusion, since the errors of a lost connection differ with the Hub's HTTP library."""
+    return not (isinstance(error, OSError) and error.errno in _DISK_ERRORS)
+
+
+def _no_model(repository: str, reason: str) -> UserError:
+    return UserError(f"no model at {repository}: there is no such folder, and {reason}")

@@ -94,13 +94,14 @@ _OPENERS: dict[str, type[_WeightFile]] = {
 }
 
 
-def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
+def open_huggingface(source: str, at_hand: Fetch, fetch: Fetch) -> StoredModel:
+    """Calls `fetch`, which may download, only if the files `at_hand` are not enough."""
     with _naming_damage(path := _require(source, fetch, CONFIG_FILE)):
         settings = {**json.loads(path.read_bytes())}
     config = _config(source, settings)
     files: dict[str, _WeightFile] = {}
     shapes: dict[str, tuple[int, ...]] = {}
-    for file in _weight_files(source, fetch):
+    for file in _weight_files(source, at_hand, fetch):
         found = file.shapes()
         shapes |= found
         files |= dict.fromkeys(found, file)
@@ -124,7 +125,7 @@ def open_huggingface(source: str, fetch: Fetch) -> StoredModel:
             return file.read(names[name], index)
         return file.read(names[name], index[::-1]).T
 
-    return StoredModel(config=config, vocabulary=_vocabulary(source, fetch), read=read)
+    return StoredModel(config=config, vocabulary=_vocabulary(source, at_hand, fetch), read=read)
 
 
 def _config(source: str, settings: dict[str, Any]) -> T5Config:
@@ -153,35 +154,46 @@ def _config(source: str, settings: dict[str, Any]) -> T5Config:
         raise UserError(f"{source}: {CONFIG_FILE} does not describe a T5: {error}") from None
 
 
-def _weight_files(source: str, fetch: Fetch) -> list[_WeightFile]:
+def _weight_files(source: str, at_hand: Fetch, fetch: Fetch) -> list[_WeightFile]:
+    # A cache does not say which formats a repository lacks, so any whole one in it will do.
     for name, opener in _OPENERS.items():
-        if path := fetch(name):
-            return [opener(path)]
-        if index := fetch(f"{name}.index.json"):
-            with _naming_damage(index):
-                shards = sorted(
-                    set(map(str, json.loads(index.read_bytes())["weight_map"].values()))
-                )
+        paths = [at_hand(shard) for shard in _shard_names(name, at_hand)]
+        if paths and all(paths):
+            return [opener(path) for path in paths if path]
+    for name, opener in _OPENERS.items():
+        if shards := _shard_names(name, fetch):
             return [opener(_require(source, fetch, shard)) for shard in shards]
     raise UserError(f"{source} has neither model.safetensors nor pytorch_model.bin")
 
 
-def _vocabulary(source: str, fetch: Fetch) -> Vocabulary:
-    if path := fetch(VOCABULARY_FILE):
-        return Vocabulary.read(path)
-    # transformers 5 saves only tokenizer.json, which will do if it lists the usual pieces.
-    if path := fetch("tokenizer.json"):
-        standard = hub.standard_vocabulary()
-        pieces = standard.processor.id_to_piece(list(range(len(standard.processor))))
-        with _naming_damage(path):
-            listed = [piece for piece, _ in json.loads(path.read_bytes())["model"]["vocab"]]
-        if listed[: len(pieces)] == pieces:
-            return standard
+def _shard_names(name: str, fetch: Fetch) -> list[str]:
+    """The files that hold the weights in one format: none, one, or those in its index."""
+    if fetch(name):
+        return [name]
+    if index := fetch(f"{name}.index.json"):
+        with _naming_damage(index):
+            return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
+    return []
+
+
+def _vocabulary(source: str, at_hand: Fetch, fetch: Fetch) -> Vocabulary:
+    standard_at_hand = hub.cached(hub.STANDARD_VOCABULARY, VOCABULARY_FILE)
+    for find in (at_hand, fetch) if standard_at_hand else (fetch,):
+        if path := find(VOCABULARY_FILE):
+            return Vocabulary.read(path)
+        # transformers 5 saves only tokenizer.json, which will do if it lists the usual pieces.
+        if path := find("tokenizer.json"):
+            standard = hub.standard_vocabulary()
+            pieces = standard.processor.id_to_piece(list(range(len(standard.processor))))
+            with _naming_damage(path):
+                listed = [piece for piece, _ in json.loads(path.read_bytes())["model"]["vocab"]]
+            if listed[: len(pieces)] == pieces:
+                return standard
     raise UserError(f"{source} has no {VOCABULARY_FILE}: copy it from the model it was made from")
 
 
 def _require(source: str, fetch: Fetch, filename: str) -> Path:
-    if (path := fetch(filename)) and path.is_file():
+    if path := fetch(filename):
         return path
     raise UserError(f"{source} has no {filename}")
 

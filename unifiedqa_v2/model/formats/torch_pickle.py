@@ -5,6 +5,7 @@ may name only the few constructors below, and the bytes are mapped, never loaded
 """
 
 import collections
+import errno
 import pickle
 import struct
 import zipfile
@@ -70,6 +71,9 @@ class TorchFile:
                 self.read(name, ())
         # A pickle that is damaged can fail in nearly any way.
         except Exception as error:
+            # Damage can ask for an impossible offset. Any other error number is the disk's own.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
             cause = ascii(str(error) or type(error).__name__)[1:-1][:200]
             raise UserError(f"{path} is not a readable file of PyTorch weights: {cause}") from None
 
