@@ -1,6 +1,7 @@
 """What the launchers share: their flags, the meaning of exit codes, and running or printing."""
 
 import argparse
+import os
 import re
 import shlex
 import signal
@@ -17,6 +18,9 @@ STOPPED = 128 + signal.SIGINT
 PREEMPTED = 128 + signal.SIGTERM
 # After any other exit code, the same command is worth running again.
 FINAL = (0, MISTAKE, STOPPED)
+
+# Restarting a large job costs more than waiting for its storage.
+CLUSTER_ENV = {"UQA_RETRY_SECONDS": "600"}
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -37,12 +41,6 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_max_restarts(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--max-restarts", type=int, default=10, help="after crashes, not preemptions (default: 10)"
-    )
-
-
 def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """The launcher's own flags, and as `command` all that follows the first `--`, untouched."""
     words = sys.argv[1:]
@@ -57,6 +55,12 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def not_negative(text: str) -> int:
+    if int(text) < 0:
+        raise argparse.ArgumentTypeError("must be at least 0")
     return int(text)
 
 
@@ -90,6 +94,20 @@ def joining(
     if coordinator != "auto":
         env |= {"UQA_PROCESS_COUNT": str(count), "UQA_PROCESS_INDEX": str(index)}
     return list(command), env
+
+
+def requiring(platform: str, chosen: Mapping[str, str]) -> dict[str, str]:
+    """The variables with which JAX fails without the accelerator, unless --env has `chosen`."""
+    if "JAX_PLATFORMS" in chosen:
+        return {}
+    # Callbacks need the CPU beside it. On a host that shows no GPU, JAX passes over "cuda" in this
+    # list without a word, so the second variable insists on it.
+    return {"JAX_PLATFORMS": f"{platform},cpu", "JAX_PLATFORM_NAME": platform}
+
+
+def unless_exported(defaults: Mapping[str, str]) -> dict[str, str]:
+    """Where processes inherit the user's environment, what it sets comes before our defaults."""
+    return {name: os.environ.get(name) or value for name, value in defaults.items()}
 
 
 def check_can_join(command: Sequence[str], processes: int) -> None:

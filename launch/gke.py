@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 import common
+import restarts
 
 _ACCELERATORS = {
     "v4": "tpu-v4-podslice",
@@ -19,6 +20,8 @@ _ACCELERATORS = {
     "v5p": "tpu-v5p-slice",
     "v6e": "tpu-v6e-slice",
 }
+# How a pod exits after a crash that is not to use up a restart.
+_NOT_COUNTED = 75
 
 
 def main() -> int:
@@ -27,7 +30,7 @@ def main() -> int:
     parser.add_argument("name", type=common.resource_name)
     parser.add_argument("--namespace", help="default: that of kubectl's context")
     parser.add_argument("--image", help="built from launch/Dockerfile")
-    parser.add_argument("--accelerator", choices=_ACCELERATORS)
+    parser.add_argument("--accelerator", type=_generation, help=", ".join(_ACCELERATORS))
     parser.add_argument("--topology", help="of one slice, such as 4x4 or 2x2x4")
     parser.add_argument("--slices", type=common.positive, default=1, help="default: 1")
     parser.add_argument("--chips-per-host", type=common.positive, default=4, help="default: 4")
@@ -40,7 +43,7 @@ def main() -> int:
         default=300,
         help="how long an evicted pod has to save (default: 300)",
     )
-    common.add_max_restarts(parser)
+    restarts.add_flags(parser)
     options = common.parse(parser)
 
     kubectl = ["kubectl", *([f"--namespace={options.namespace}"] if options.namespace else [])]
@@ -59,12 +62,21 @@ def main() -> int:
     return common.execute(kubectl, options.dry_run, stdin=manifest).returncode
 
 
+def _generation(text: str) -> str:
+    if text not in _ACCELERATORS:
+        raise argparse.ArgumentTypeError(
+            f"gke.py reaches {', '.join(_ACCELERATORS)}, and not {text}. For v2 and v3 use tpu.py; "
+            "for TPU7x, which needs a workload policy, see docs/launching.md"
+        )
+    return text
+
+
 def _jobset(options: argparse.Namespace) -> dict[str, Any]:
     hosts = _hosts(options.topology, options.chips_per_host)
     # A JobSet sees why a Job failed only in its message, which ends with the index of the rule.
     causes = [
         ("RestartJobSetAndIgnoreMaxRestarts", _on_condition("DisruptionTarget")),
-        ("RestartJobSetAndIgnoreMaxRestarts", _on_exit(common.PREEMPTED)),
+        ("RestartJobSetAndIgnoreMaxRestarts", _on_exit(common.PREEMPTED, _NOT_COUNTED)),
         ("FailJobSet", _on_exit(*filter(None, common.FINAL))),
     ]
     rules = [
@@ -105,6 +117,10 @@ def _jobset(options: argparse.Namespace) -> dict[str, Any]:
 
 def _pod(options: argparse.Namespace) -> dict[str, Any]:
     command, env = common.joining(options.command)
+    env |= common.CLUSTER_ENV | common.requiring("tpu", options.env) | options.env
+    script = f"{restarts.shell_variables(options)}not_counted={_NOT_COUNTED}\n\n"
+    script += (common.HERE / "gke_pod.sh").read_text()
+    restart_count = {"fieldPath": "metadata.annotations['jobset.sigs.k8s.io/restart-attempt']"}
     nodes = {
         "cloud.google.com/gke-tpu-accelerator": _ACCELERATORS[options.accelerator],
         "cloud.google.com/gke-tpu-topology": options.topology,
@@ -114,8 +130,11 @@ def _pod(options: argparse.Namespace) -> dict[str, Any]:
     container = {
         "name": "uqa",
         "image": options.image,
-        "args": [_literal(word) for word in command],
-        "env": [{"name": name, "value": _literal(v)} for name, v in (env | options.env).items()],
+        "args": [_literal(word) for word in ["bash", "-c", script, "pod", *command]],
+        "env": [
+            *({"name": name, "value": _literal(value)} for name, value in env.items()),
+            {"name": "JOBSET_RESTARTS", "valueFrom": {"fieldRef": restart_count}},
+        ],
         "resources": {"limits": {"google.com/tpu": options.chips_per_host}},
     }
     return {

@@ -9,6 +9,7 @@ import shlex
 import sys
 
 import common
+import restarts
 
 
 def main() -> int:
@@ -24,7 +25,7 @@ def main() -> int:
         default=300,
         help="how long before the time limit to save (default: 300)",
     )
-    common.add_max_restarts(parser)
+    restarts.add_flags(parser)
     parser.add_argument("--max-requeues", type=int, default=100, help="default: 100")
     parser.add_argument(
         "--sbatch", action="append", default=[], metavar="FLAG", help="for sbatch; repeatable"
@@ -55,15 +56,12 @@ def _sbatch(options: argparse.Namespace) -> list[str]:
 
 def _script(options: argparse.Namespace) -> str:
     command, env = common.joining(options.command)
-    final = " ".join(map(str, common.FINAL))
+    env |= common.unless_exported(common.CLUSTER_ENV) | common.requiring("cuda", options.env)
     body = (common.HERE / "slurm_job.sh").read_text()
     return f"""#!/bin/bash
 command=({shlex.join(common.with_env(command, env | options.env))})
-final=" {final} "
-preempted={common.PREEMPTED}
-max_restarts={options.max_restarts}
 max_requeues={options.max_requeues}
-
+{restarts.shell_variables(options)}
 {body}"""
 
 

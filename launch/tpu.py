@@ -14,13 +14,14 @@ Example: launch/tpu.py run v2 --zone us-east5-b --accelerator v6e-64 --spot -- u
 import argparse
 import contextlib
 import hashlib
-import json
+import re
 import shlex
 import sys
 import time
-from pathlib import Path
 
 import common
+import restarts
+from tpu_slices import CommandFailed, Slices, back_off
 
 _RUNTIMES = {
     "v4": "tpu-ubuntu2204-base",
@@ -28,128 +29,19 @@ _RUNTIMES = {
     "v5p": "v2-alpha-tpuv5",
     "v6e": "v2-alpha-tpuv6e",
 }
-_SOURCE = "pyproject.toml setup.py requirements.lock README.md tasks gin unifiedqa_v2"
-_WORKER_SCRIPT = "tpu_worker.sh"
 _MOST_MISSED_POLLS = 10
-
-
-class CommandFailed(Exception):
-    pass
-
-
-class Slices:
-    """One queued resource. Each method is one step, as the commands that carry it out."""
-
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.name = options.name
-        self.reached = False
-        self.archive = Path.home() / ".cache" / "unifiedqa_v2" / f"{self.name}.tar.gz"
-
-    def state(self) -> str:
-        """Google's name for the state, or ABSENT if there are none or someone is deleting them."""
-        for resource in json.loads(self._list() or "[]"):
-            if resource["name"].endswith(f"/{self.name}"):
-                state = resource["state"]
-                by_user = state.get("stateInitiator") == "USER"
-                if not (by_user and state["state"] in ("SUSPENDING", "SUSPENDED", "DELETING")):
-                    return state["state"]
-        return "ABSENT"
-
-    def request(self) -> None:
-        options = self.options
-        nodes = [f"--node-id={self.name}"]
-        if options.slices > 1:
-            nodes = [f"--node-count={options.slices}", f"--node-prefix={self.name}"]
-        kind = [f"--accelerator-type={options.accelerator}", f"--runtime-version={options.runtime}"]
-        flags = [*nodes, *kind, *(["--spot"] if options.spot else []), *options.create_flag]
-        self._gcloud("queued-resources", "create", self.name, *flags)
-
-    def delete(self) -> None:
-        self._gcloud("queued-resources", "delete", self.name, "--force")
-
-    def pack(self) -> None:
-        self._execute(["mkdir", "-p", str(self.archive.parent)])
-        tar = ["tar", "-czf", str(self.archive), "--exclude=__pycache__"]
-        self._execute([*tar, "-C", str(common.HERE.parent), *_SOURCE.split()])
-
-    def upload(self) -> None:
-        count = self.options.slices
-        files = [str(self.archive), str(common.HERE / _WORKER_SCRIPT)]
-        for node in [f"{self.name}-{i}" for i in range(count)] if count > 1 else [self.name]:
-            self._gcloud("tpu-vm", "scp", *files, f"{node}:", "--worker=all")
-
-    def install(self) -> None:
-        self.on_workers("install", self.archive.name, self.options.setup)
-
-    def statuses(self) -> list[list[str]]:
-        lines = map(str.split, self.on_workers("status", capture=True).splitlines())
-        statuses = [words[1:] for words in lines if words[:1] == ["uqa-worker"]]
-        if not (statuses or self.options.dry_run):
-            raise CommandFailed("no worker answered")
-        return statuses
-
-    def on_workers(self, *words: str, capture: bool = False) -> str:
-        everywhere = ["--node=all", "--worker=all", "--batch-size=all"]
-        command = f"--command={shlex.join(['bash', _WORKER_SCRIPT, *words])}"
-        return self._gcloud(
-            "queued-resources", "ssh", self.name, *everywhere, command, capture=capture
-        )
-
-    def _list(self) -> str:
-        """Unlike `describe`, tells a missing resource from a failure to ask."""
-        while True:
-            try:
-                listed = self._gcloud("queued-resources", "list", "--format=json", capture=True)
-            except CommandFailed:
-                # Wrong flags show at once. Later it is an outage, which a long run must outlast.
-                if not self.reached:
-                    raise
-                time.sleep(self.options.poll_seconds)
-            else:
-                self.reached = True
-                return listed
-
-    def _gcloud(self, *words: str, capture: bool = False) -> str:
-        options = self.options
-        place = [f"--zone={options.zone}"]
-        place += [f"--project={options.project}"] if options.project else []
-        return self._execute(["gcloud", "compute", "tpus", *words, *place, "--quiet"], capture)
-
-    def _execute(self, command: list[str], capture: bool = False) -> str:
-        result = common.execute(command, self.options.dry_run, capture=capture)
-        if result.returncode:
-            raise CommandFailed(f"`{' '.join(command[:5])}` exited with {result.returncode}")
-        return result.stdout
-
-
-def create(slices: Slices) -> None:
-    """Returns when the slices are there. Preempted ones never come back, so they are replaced."""
-    requested, before = False, None
-    while (state := slices.state()) != "ACTIVE":
-        if state in ("ABSENT", "SUSPENDED", "FAILED"):
-            if requested and slices.options.dry_run:
-                return
-            if requested and state != "SUSPENDED":
-                common.fail(f"the request for {slices.name} is {state}: see gcloud's `describe`")
-            if state != "ABSENT":
-                slices.delete()
-            slices.request()
-            requested = True
-            continue
-        if state != before:
-            common.say(f"{slices.name} is {state}")
-        before = state
-        time.sleep(slices.options.poll_seconds)
+_MOST_TRIES_TO_START = 5
 
 
 def run(slices: Slices) -> int:
-    options, crashes = slices.options, 0
+    options, crashes, has_run = slices.options, restarts.Crashes(slices.options), False
     slices.pack()
     while True:
-        create(slices)
+        slices.create()
         try:
-            _start(slices)
+            if not _start_patiently(slices, has_run):
+                return common.STOPPED
+            has_run = True
             code = _watch(slices)
             if code not in (0, common.STOPPED):
                 # The other workers cannot save without the one that failed. If the slices are
@@ -170,34 +62,49 @@ def run(slices: Slices) -> int:
             return code
         # A preemption looks like a crash until Google's state catches up.
         time.sleep(options.poll_seconds)
-        state = slices.state()
-        if state == "ABSENT":
-            common.fail(f"{slices.name} was deleted")
-        if state != "ACTIVE" or code == common.PREEMPTED:
+        if slices.state_unless_deleted() != "ACTIVE" or code == common.PREEMPTED:
             common.say("preempted; starting again")
-        elif (crashes := crashes + 1) <= options.max_restarts:
-            common.say(f"exit code {code}; restart {crashes} of {options.max_restarts}")
-        else:
+        # An installation that has never worked will not be mended by restarts.
+        elif not has_run or (pause := crashes.pause_after(code)) is None:
             return code
+        else:
+            time.sleep(pause)
+            slices.state_unless_deleted()
 
 
-def _start(slices: Slices) -> None:
-    """Starts the command, unless every worker is running it already."""
+def _start_patiently(slices: Slices, restarting: bool) -> bool:
+    pauses = restarts.pauses(slices.options.poll_seconds)
+    for _ in range(_MOST_TRIES_TO_START - 1):
+        try:
+            return _start(slices, restarting)
+        except CommandFailed as error:
+            if slices.state() != "ACTIVE":
+                raise
+            back_off(str(error), pauses)
+    return _start(slices, restarting)
+
+
+def _start(slices: Slices, restarting: bool) -> bool:
+    """Starts the command, unless it runs already. False if `stop` came between two attempts."""
     command, env = common.joining(slices.options.command)
+    env |= common.CLUSTER_ENV | common.requiring("tpu", slices.options.env)
     command = common.with_env(command, env | slices.options.env)
     job = hashlib.sha256(shlex.join(command).encode()).hexdigest()[:12]
     slices.upload()
     statuses = slices.statuses()
+    if restarting and ["stopped"] in statuses:
+        return False
     running = [status[1] for status in statuses if status[0] == "running"]
     if set(running) - {job}:
         common.fail(f"{slices.name} is running another command: `stop` it first")
     if running and len(running) == len(statuses):
         common.say("the command is running already; watching it")
-        return
+        return True
     if running:
         slices.on_workers("abort")
     slices.install()
     slices.on_workers("start", job, *command)
+    return True
 
 
 def _watch(slices: Slices) -> int:
@@ -242,11 +149,16 @@ def _options() -> argparse.Namespace:
     )
     parser.add_argument("--setup", default="", metavar="SHELL", help="runs after each install")
     parser.add_argument("--poll-seconds", type=float, default=60, help="default: 60")
-    common.add_max_restarts(parser)
+    restarts.add_flags(parser)
     options = common.parse(parser)
     if options.action in ("run", "create"):
         if not options.accelerator:
             parser.error(f"{options.action} needs --accelerator")
+        if re.match(r"(tpu|v)([7-9]|\d\d)", options.accelerator.lower()):
+            parser.error(
+                f"tpu.py cannot reach {options.accelerator}: the Cloud TPU API ends at v6e. "
+                "For TPU7x and later, see docs/launching.md"
+            )
         options.runtime = options.runtime or _RUNTIMES.get(options.accelerator.partition("-")[0])
         if not options.runtime:
             parser.error(f"give --runtime, which is known only for {', '.join(_RUNTIMES)}")
@@ -263,7 +175,7 @@ def main() -> int:
             if not options.dry_run:
                 common.say(f"if {slices.name} exists, it is billed until you `delete` it")
     if options.action == "create":
-        create(slices)
+        slices.create()
     elif options.action == "install":
         slices.pack()
         slices.upload()

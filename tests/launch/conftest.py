@@ -58,7 +58,10 @@ class Shell:
         return self.finish(self.start(line, *words), expect)
 
     def bash(self, script, expect=0):
-        return self.finish(self._start(["bash", "-c", script]), expect)
+        return self.finish(self.start_bash(script), expect)
+
+    def start_bash(self, script):
+        return self._start(["bash", "-c", script])
 
     def finish(self, process, expect):
         try:

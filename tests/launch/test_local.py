@@ -1,6 +1,10 @@
 import os
+import re
 import signal
+import sys
 import time
+
+import pytest
 
 from tests import support
 
@@ -43,6 +47,53 @@ def test_the_first_failure_ends_the_rest_and_is_the_exit_code(shell):
 
 def test_a_signal_is_reported_as_a_shell_would(shell):
     shell.launch("local.py -- bash -c", "kill -KILL $$", expect=137)
+
+
+def test_jax_does_not_fall_back_when_the_gpus_are_missing(shell):
+    shell.env["CUDA_VISIBLE_DEVICES"] = "99"
+    show = [sys.executable, "-c", "import jax; print(jax.devices())"]
+    assert "cuda" in shell.launch("local.py --processes 1 --gpus 1 --", *show, expect=1).stderr
+
+
+def test_the_users_own_settings_are_kept(shell):
+    show = ["printenv", "JAX_COORDINATOR_BIND_ADDRESS", "JAX_NUM_CPU_DEVICES"]
+    one = "local.py --processes 1 --port 9"
+    assert shell.launch(f"{one} --", *show).stdout.split() == ["127.0.0.1:9", "1"]
+    shell.env |= {"JAX_COORDINATOR_BIND_ADDRESS": "[::1]:9", "JAX_NUM_CPU_DEVICES": "3"}
+    assert shell.launch(f"{one} --", *show).stdout.split() == ["[::1]:9", "3"]
+    assert shell.launch(f"{one} --cpu-devices 2 --", *show).stdout.split() == ["[::1]:9", "2"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "codes"),
+    [
+        ("", [1]),
+        ("", [143]),
+        ("--max-restarts 2", [1, 143, 137, 0]),
+        ("--max-restarts 2", [1, 1, 7]),
+        ("--max-restarts 2", [1, 2]),
+        ("--max-restarts 1 --forget-seconds 0", [1, 1, 1, 0]),
+    ],
+)
+def test_restarts_follow_the_exit_codes(shell, flags, codes):
+    shell.fake("uqa", f"sys.exit({codes}[len(open(os.environ['CALLS']).readlines()) - 1])")
+    shell.launch(f"local.py --processes 1 --restart-seconds 0 {flags} -- uqa", expect=codes[-1])
+    assert len(shell.calls()) == len(codes)
+
+
+def test_pauses_double_and_a_signal_ends_one(shell):
+    shell.fake("uqa", "sys.exit(1)")
+    launcher = shell.start("local.py --max-restarts 9 --restart-seconds 1 -- uqa")
+    said = "".join(launcher.stderr.readline() for _ in range(3))
+    launcher.send_signal(signal.SIGINT)
+    shell.finish(launcher, 130)
+    assert re.findall(r"restart (\d) of 9 in (\d) s", said) == [("1", "1"), ("2", "2")]
+
+
+def test_a_job_that_the_user_stops_is_not_restarted(shell):
+    shell.fake("uqa", "import time; os.kill(os.getppid(), 15); time.sleep(300)")
+    shell.launch("local.py --processes 1 --max-restarts 9 -- uqa", expect=143)
+    assert len(shell.calls()) == 1
 
 
 def test_two_processes_train_stop_and_resume(shell, toy_gin):

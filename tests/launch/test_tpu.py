@@ -1,4 +1,5 @@
 import pathlib
+import re
 import shlex
 import sys
 import time
@@ -8,17 +9,19 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the workers need flock and setsid")
 
 PLACE = "v2 --zone z --poll-seconds 0.02"
-RUN = f"tpu.py run {PLACE} --accelerator v6e-8"
+RUN = f"tpu.py run {PLACE} --accelerator v6e-8 --restart-seconds 0"
 # Worker a runs the script given for each attempt, in the test's folder. Worker b only waits.
 WORKER = """
 import pathlib, time
 assert os.environ["UQA_COORDINATOR"] == "auto" and os.path.exists("gin/runs/train.gin")
+assert (os.environ["JAX_PLATFORMS"], os.environ["UQA_RETRY_SECONDS"]) == ("tpu,cpu", "600")
 os.chdir(os.path.dirname(os.environ["CALLS"]))
 if os.environ["HOME"].endswith("a"):
     attempt = len(list(pathlib.Path().glob("attempt-*")))
     pathlib.Path(f"attempt-{attempt}").touch()
     os.execvp("bash", ["bash", "-c", ATTEMPTS[attempt]])
 """
+PREEMPTED = "echo SUSPENDING SUSPENDING SUSPENDED > next; mv next state; exit 1"
 UNTIL_STOPPED = "trap 'touch saved; exit 143' TERM; touch ready; sleep 60 & wait"
 
 
@@ -67,9 +70,66 @@ def test_run_does_what_its_dry_run_prints(shell):
 
 
 def test_preempted_slices_are_replaced_without_using_up_restarts(shell):
-    attempts(shell, "echo SUSPENDING SUSPENDING SUSPENDED > next; mv next state; exit 1", "exit 0")
+    attempts(shell, PREEMPTED, "exit 0")
     shell.launch(f"{RUN} --max-restarts 0 -- uqa")
     assert (count(shell, "create"), count(shell, "delete"), len(shell.calls("uqa"))) == (2, 1, 4)
+
+
+@pytest.mark.parametrize(
+    "faults", ["create create create", "create!", "delete delete!", "scp scp install start"]
+)
+def test_failed_calls_after_a_preemption_are_repeated(shell, faults):
+    attempts(shell, f"echo '{faults}' > faults; {PREEMPTED}", "exit 0")
+    shell.launch(f"{RUN} --max-restarts 0 -- uqa")
+    assert len(shell.calls("uqa")) == 4
+    assert not (shell.folder / "faults").read_text()
+
+
+def test_later_requests_that_fail_are_repeated_with_growing_pauses(shell):
+    (shell.folder / "fates").write_text("ACTIVE\nFAILED\nPROVISIONING FAILED\nFAILED\nACTIVE")
+    attempts(shell, PREEMPTED, "exit 0")
+    said = shell.launch(f"{RUN} --max-restarts 0 -- uqa").stderr
+    assert re.findall(r"is FAILED; trying again in (\S+) s", said) == ["0.02", "0.04", "0.08"]
+    assert (count(shell, "create"), len(shell.calls("uqa"))) == (5, 4)
+
+
+@pytest.mark.parametrize("fate", ["WAITING_FOR_RESOURCES GONE", "FAILED GONE"])
+def test_a_later_request_that_the_user_deletes_is_not_repeated(shell, fate):
+    (shell.folder / "fates").write_text(f"ACTIVE\n{fate}")
+    attempts(shell, PREEMPTED)
+    assert "v2 was deleted" in shell.launch(f"{RUN} -- uqa", expect=2).stderr
+    assert count(shell, "create") == 2
+
+
+def test_a_first_request_that_gcloud_refuses_is_not_repeated(shell):
+    (shell.folder / "faults").write_text("create")
+    assert "create` exited with 1" in shell.launch(f"{RUN} -- uqa", expect=1).stderr
+    assert count(shell, "create") == 1
+
+
+def test_a_setup_that_never_works_ends_the_run(shell):
+    said = shell.launch(f"{RUN} --setup false -- uqa", expect=1).stderr
+    assert "restart" not in said
+    assert count(shell, "scp") == 5
+
+
+def test_a_stop_between_two_attempts_ends_the_run(shell):
+    attempts(shell, "exit 1", "exit 0")
+    # `tail` runs as the launcher ends the other workers, after it has seen the crash.
+    shell.fake("tail", "os.system('bash ~/tpu_worker.sh stop')")
+    shell.launch(f"{RUN} -- uqa", expect=130)
+    assert len(list(shell.folder.glob("attempt-*"))) == 1
+
+
+def test_crashes_far_apart_do_not_add_up(shell):
+    attempts(shell, "exit 1", "exit 1", "exit 0")
+    shell.launch(f"{RUN} --max-restarts 1 --forget-seconds 0 -- uqa")
+
+
+def test_generations_beyond_the_api_are_refused(shell):
+    refusal = shell.launch(f"tpu.py create {PLACE} --accelerator tpu7x-8 --runtime r", expect=2)
+    assert "cannot reach tpu7x-8" in refusal.stderr
+    assert not shell.calls()
 
 
 def test_crashes_restart_on_the_same_slices_until_the_limit(shell):
@@ -109,7 +169,7 @@ def test_deleted_slices_are_not_created_again(shell):
 
 
 def test_a_refused_request_is_reported(shell):
-    shell.env["STATES"] = "WAITING_FOR_RESOURCES FAILED"
+    (shell.folder / "fates").write_text("WAITING_FOR_RESOURCES FAILED")
     refusal = shell.launch(f"tpu.py create {PLACE} --accelerator v4-8", expect=2).stderr
     assert "the request for v2 is FAILED" in refusal
 
