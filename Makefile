@@ -5,7 +5,19 @@ UV := uv==0.14.0
 # so that pip's own settings can choose a CPU build.
 TORCH := torch==2.13.0
 
-.PHONY: install quickstart test lint lock
+# A version for uv to find, or the path of an interpreter.
+PYTHON_312 ?= 3.12
+TEST_TOOLS := --constraint requirements.lock hypothesis pytest pytest-xdist
+PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
+
+# What leans hardest on libraries: the Hub, weights, training, buckets, users' files and reports.
+LOWEST_TESTS := tests/cli tests/model/formats tests/test_buckets.py tests/test_stored_formats.py \
+	tests/datasets/user_files tests/datasets/test_download.py tests/datasets/test_preparation.py \
+	tests/evaluation/test_comparison.py tests/evaluation/test_report.py tests/qa
+# What leans hardest on JAX.
+PYTHON_312_TESTS := tests/model tests/inference tests/training
+
+.PHONY: install quickstart test test-lowest test-3.12 lint lock
 
 install: .venv/installed
 
@@ -19,13 +31,35 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint requirements.lock $(TORCH)
 	touch $@
 
+.venv-lowest/installed: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --resolution lowest-direct -e .
+	$(BIN)/uv pip install --quiet --python $(@D) $(TEST_TOOLS)
+	touch $@
+
+# As the launchers install it. pyenv hides a Python that PYENV_VERSION does not name.
+.venv-3.12/installed: .venv/installed
+	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --clear --python $(PYTHON_312) $(@D) || \
+		{ echo "Install Python 3.12, or give its path as PYTHON_312" >&2; exit 1; }
+	$(BIN)/uv pip install --quiet --python $(@D) -e . $(TEST_TOOLS)
+	touch $@
+
 quickstart: install
 	$(BIN)/uqa train --gin_file=recipes/quickstart.gin --out runs/quickstart
 	$(BIN)/uqa answer --model runs/quickstart --json -q "Who mended the kite?" \
 		-c "The wind tore Ana's kite, and her uncle Bruno mended it with tape."
 
 test: .venv/torch-installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# Otherwise each command that a test starts might compile its libraries afresh.
+test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
+
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_TESTS)
+
+test-3.12: .venv-3.12/installed
+	.venv-3.12/bin/pytest $(PYTEST_FLAGS) $(PYTHON_312_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
