@@ -12,7 +12,7 @@ from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.huggingface import CONFIG_FILE, open_huggingface
 from unifiedqa_v2.model.formats.run import open_run, run_folder
 from unifiedqa_v2.model.formats.stored import StoredModel
-from unifiedqa_v2.retries import retrying
+from unifiedqa_v2.storage.retries import retrying
 
 _SIZES = ("small", "base", "large", "3b", "11b")
 # The v2 checkpoints are those of step 250,000, which the paper reports.

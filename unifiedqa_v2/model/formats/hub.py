@@ -8,7 +8,7 @@ from huggingface_hub import constants, errors
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
-from unifiedqa_v2.retries import cause_of, retrying
+from unifiedqa_v2.storage.retries import cause_of, retrying
 
 # The original T5, T5 1.1, Flan and the released UnifiedQA models all share this vocabulary.
 STANDARD_VOCABULARY = "google-t5/t5-small"
