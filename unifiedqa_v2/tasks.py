@@ -16,8 +16,7 @@ from unifiedqa_v2.datasets.interop.vocabulary import LazyVocabulary
 from unifiedqa_v2.datasets.sources import SEQIO_PREFIX
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.matching import is_abstention
-from unifiedqa_v2.qa.metrics import METRICS, answers_for
-from unifiedqa_v2.qa.metrics.levy import Tally
+from unifiedqa_v2.qa.metrics import METRICS, answers_for, levy
 
 PREFIX = SEQIO_PREFIX
 DEFAULT_VOCABULARY = LazyVocabulary()
@@ -109,10 +108,11 @@ def levy_scores(
     targets: Sequence[Mapping[str, Any]], predictions: Sequence[str]
 ) -> dict[str, float]:
     """The corpus-level scores of relation extraction, from 0 to 100."""
-    tally = Tally()
-    for target, prediction in zip(targets, predictions, strict=True):
-        tally.add(None if is_abstention(prediction) else prediction, target["answers"])
-    return {f"levy_{name}": score for name, score in tally.scores().items()}
+    counts = levy.total(
+        levy.count(None if is_abstention(prediction) else prediction, target["answers"])
+        for target, prediction in zip(targets, predictions, strict=True)
+    )
+    return {f"levy_{name}": score for name, score in counts.scores().items()}
 
 
 class _WholeMixture(seqio.Mixture):

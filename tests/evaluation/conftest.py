@@ -12,7 +12,7 @@ from unifiedqa_v2.evaluation.folder import Folder
 from unifiedqa_v2.evaluation.predictions import predict
 from unifiedqa_v2.evaluation.results import Setup
 from unifiedqa_v2.evaluation.tasks import survey
-from unifiedqa_v2.inference.unifiedqa import Generated
+from unifiedqa_v2.answering.unifiedqa import Generated
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.errors import Interrupted, UserError
 from unifiedqa_v2.evaluation import identity, tasks
 from unifiedqa_v2.evaluation.folder import Folder
-from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.model.formats.huggingface import write_huggingface
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.storage.locks import claim

@@ -12,7 +12,7 @@ from tests import support
 from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference import answers, batching, unifiedqa
-from unifiedqa_v2.inference.windows import windows
+from unifiedqa_v2.answering.windows import windows
 from unifiedqa_v2.qa.encoding import input_text
 from unifiedqa_v2.qa.example import Example, Format
 

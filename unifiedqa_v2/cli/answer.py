@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import check_output, load_configured_model, opened
+from unifiedqa_v2.cli.answering import check_output, load_model, opened
 from unifiedqa_v2.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -43,15 +43,15 @@ def answer(
     if (file is None) == (question is None) or (file and (option or context)):
         raise UserError("give either a file, or a question with -q and perhaps -o and -c")
     check_output(output, [file, *(gin_file or ())])
-    from unifiedqa_v2 import configuration
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
     from unifiedqa_v2.datasets.user_files.source import STANDARD_INPUT
     from unifiedqa_v2.runtime import hosts, startup
     from unifiedqa_v2.runtime.progress import progress
+    from unifiedqa_v2.settings.commands import for_answering
 
-    macros = {"CHECKPOINT_PATH": model, "INDEX_BASE": index_base}
-    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
-    index_base, total = configuration.macro("INDEX_BASE"), None
+    flags = options.flags(gin_file, gin_bindings, CHECKPOINT_PATH=model, INDEX_BASE=index_base)
+    config = for_answering(flags)
+    index_base, total = config.index_base, None
     if file is None:
         row = {"question": question, "options": option, "context": context}
         examples = iter([example_from_row(row, default_id="1")])
@@ -64,7 +64,7 @@ def answer(
     startup.start()
     lead, cut = hosts.is_lead(), 0
     with opened(output if lead else os.devnull) as lines:
-        answers = load_configured_model().answer_stream(examples, beams=beams, best=best)
+        answers = load_model(config).answer_stream(examples, beams=beams, best=best)
         with progress("Answering", total, shown=lead and bool(file) and not lines.isatty()) as show:
             for count, result in enumerate(answers, 1):
                 if file or as_json or output:

@@ -1,30 +1,33 @@
 """The two ends of a command that answers: the model that its settings name, and its --output."""
 
 import contextlib
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 from unifiedqa_v2.errors import UserError
 
 if TYPE_CHECKING:
-    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+    from unifiedqa_v2 import UnifiedQA
+    from unifiedqa_v2.answering.answers import Answerer
+    from unifiedqa_v2.settings.commands import AnswerConfig
 
+_Model = TypeVar("_Model", bound="Answerer")
 _log = logging.getLogger(__name__)
 
 
-def load_configured_model() -> "UnifiedQA":
-    from unifiedqa_v2 import configuration
-    from unifiedqa_v2.inference.unifiedqa import UnifiedQA
-    from unifiedqa_v2.model.layout import Overrides
+def load_model(config: "AnswerConfig") -> "UnifiedQA":
+    from unifiedqa_v2 import UnifiedQA
 
-    model = UnifiedQA.load(
-        configuration.model_name(),
-        lengths=configuration.lengths(),
-        overrides=configuration.build(Overrides),
+    return announced(
+        UnifiedQA.load(config.model, lengths=config.lengths, overrides=config.overrides)
     )
+
+
+def announced(model: _Model) -> _Model:
     _log.info("Answering on %s", model.describe())
     return model
 
@@ -39,10 +42,8 @@ def check_output(path: str | None, inputs: Iterable[str | None]) -> None:
 
 @contextlib.contextmanager
 def opened(path: str | None) -> Iterator[TextIO]:
-    import fsspec
-
     from unifiedqa_v2.locations import user_path
-    from unifiedqa_v2.storage.files import drafting
+    from unifiedqa_v2.storage.files import drafting, is_remote, open_binary
 
     # Replacing /dev/stdout would lose what a shell's >> was to add to.
     if path is None or path in ("/dev/stdout", "/dev/fd/1"):
@@ -54,8 +55,7 @@ def opened(path: str | None) -> Iterator[TextIO]:
         with open(path, "w", encoding="utf-8") as stream:
             yield stream
     else:
-        with (
-            drafting(user_path(path)) as draft,
-            fsspec.open(str(draft), "w", encoding="utf-8") as file,
-        ):
+        if not is_remote(target := user_path(path)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with drafting(target) as draft, io.TextIOWrapper(open_binary(draft, "wb"), "utf-8") as file:
             yield file

@@ -2,13 +2,13 @@
 
 import enum
 import logging
-import signal
 from typing import Annotated
 
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.errors import Interrupted, UserError
+from unifiedqa_v2.cli.interruption import resumable
+from unifiedqa_v2.errors import UserError
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class TableFormat(enum.StrEnum):
 
 def evaluate(
     data: Annotated[
-        list[str] | None, typer.Argument(help="Tasks, mixtures or your own files.")
+        list[str] | None, typer.Argument(help="Tasks, mixtures, seqio tasks or your own files.")
     ] = None,
     model: options.Model = None,
     out: Annotated[
@@ -31,12 +31,8 @@ def evaluate(
     split: Annotated[
         str | None, typer.Option(help="train, validation or test. Default: each task's own.")
     ] = None,
-    limit: Annotated[
-        int | None, typer.Option(metavar="N", help="A fixed random sample of each task.")
-    ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace results of another model or other data.")
-    ] = False,
+    limit: options.Limit = None,
+    overwrite: options.Overwrite = False,
     without: options.Without = None,
     data_dir: options.DataDir = None,
     index_base: options.IndexBase = None,
@@ -47,50 +43,28 @@ def evaluate(
 
     Example: uqa evaluate --model v2-small --out scores/v2 unifiedqa_out_of_domain my.csv
     """
-    from unifiedqa_v2 import configuration
-    from unifiedqa_v2.datasets.sources import Selection
     from unifiedqa_v2.evaluation import summaries, tables
-    from unifiedqa_v2.evaluation.evaluate import EvalConfig, evaluate
-    from unifiedqa_v2.model.layout import Overrides
+    from unifiedqa_v2.evaluation.evaluate import evaluate_t5
+    from unifiedqa_v2.settings.commands import for_evaluation
 
-    macros = {
-        "MIXTURE_OR_TASK_NAME": data or None,
-        "CHECKPOINT_PATH": model,
-        "EVAL_OUTPUT_DIR": out,
-        "EVAL_SPLIT": split,
-        "EVAL_LIMIT": limit,
-        "WITHOUT_TASKS": without or None,
-        "DATA_DIR": data_dir,
-        "INDEX_BASE": index_base,
-    }
-    # What a gin file leaves out of its own mixture does not apply to the tasks named here.
-    bindings = [*(["WITHOUT_TASKS=()"] if data else []), *(gin_bindings or ())]
-    classes = [EvalConfig, *(_training_classes() if gin_file else ())]
-    configuration.parse("runs/eval.gin", gin_file or (), bindings, macros, classes)
-    if not configuration.macro("EVAL_OUTPUT_DIR"):
-        raise UserError("name a folder for the results with --out")
-    config = configuration.build(
-        EvalConfig,
-        model=configuration.model_name(),
-        lengths=configuration.lengths(),
-        overrides=configuration.build(Overrides),
-        data=configuration.build(Selection),
-        overwrite=overwrite,
+    flags = options.flags(
+        gin_file,
+        gin_bindings,
+        MIXTURE_OR_TASK_NAME=data,
+        CHECKPOINT_PATH=model,
+        EVAL_OUTPUT_DIR=out,
+        EVAL_SPLIT=split,
+        EVAL_LIMIT=limit,
+        WITHOUT_TASKS=without,
+        DATA_DIR=data_dir,
+        INDEX_BASE=index_base,
     )
-    try:
-        results = evaluate(config)
-    except KeyboardInterrupt:
-        raise Interrupted("stopped; the same command resumes", signal.SIGINT) from None
+    config = for_evaluation(flags, overwrite=overwrite)
+    with resumable():
+        results = evaluate_t5(config)
     if results:
         tables.show(summaries.score_tables(results), summaries.score_notes(results))
         _log.info("Wrote results.json, predictions and report.html in %s", config.output_dir)
-
-
-def _training_classes() -> list[type]:
-    """What a run's config.gin binds. Those settings are read, and have no effect here."""
-    from unifiedqa_v2.training import config
-
-    return [config.TrainConfig, config.Schedule, config.Hyperparameters]
 
 
 def compare(
@@ -119,7 +93,7 @@ def compare(
     from unifiedqa_v2.storage import outputs
 
     folder = user_path(out) if out else None
-    if folder and (folder / results.RESULTS_FILE).exists():
+    if folder and results.has_results(folder):
         raise UserError(f"{out} holds an evaluation, whose report would be lost: choose another")
     compared = comparison.compare(first, second, names, paper=paper)
     groups = compared.groups()

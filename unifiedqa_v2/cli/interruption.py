@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
+from unifiedqa_v2.errors import Interrupted
+
 _EXIT_CODE = 128 + signal.SIGINT
 
 
@@ -37,6 +39,15 @@ def ending_at_ctrl_c() -> Iterator[None]:
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
             os._exit(_EXIT_CODE)
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    """For work that keeps what it has done."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted("stopped; the same command resumes", signal.SIGINT) from None
 
 
 def _press_again() -> None:

@@ -25,6 +25,7 @@ from unifiedqa_v2.cli import (
 )
 from unifiedqa_v2.cli.interruption import ending_at_ctrl_c
 from unifiedqa_v2.errors import MISTAKES, Interrupted, Outage, UserError
+from unifiedqa_v2.storage.files import send_epath_to_bucket
 
 app = typer.Typer(
     help="Train, evaluate and run UnifiedQA-v2.\n\nExample: uqa answer --model v2-small my.csv",
@@ -49,7 +50,7 @@ app.add_typer(relations.app, name="relations")
 def main() -> None:
     _set_up_logging()
     _set_up_output()
-    _set_up_buckets()
+    send_epath_to_bucket()
     # JAX would leave a quarter of a GPU's memory unused. `uqa plan` counts on this share.
     # It refuses to start if both of its names for the setting are set.
     if not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):
@@ -75,14 +76,6 @@ class _LossyFile(io.FileIO):
         with contextlib.suppress(OSError):
             super().write(data)
         return len(data)
-
-
-def _set_up_buckets() -> None:
-    import fsspec
-
-    for protocol in ("gs", "gcs"):
-        patient = "unifiedqa_v2.storage.buckets.PatientFileSystem"
-        fsspec.register_implementation(protocol, patient, clobber=True)
 
 
 def _set_up_logging() -> None:

@@ -1,8 +1,11 @@
 """Flags that several commands share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from unifiedqa_v2.settings.gin_files import Flags
 
 Model = Annotated[
     str | None,
@@ -23,6 +26,10 @@ Without = Annotated[
     list[str] | None,
     typer.Option(metavar="TASK", help="Leave out a task, or a pattern like 'arc_*'. Repeatable."),
 ]
+Limit = Annotated[int | None, typer.Option(metavar="N", help="A fixed random sample of each task.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace results of another model or other data.")
+]
 GinFiles = Annotated[
     list[str] | None,
     typer.Option("--gin_file", metavar="FILE", help="A path, or a name under gin/. Repeatable."),
@@ -33,3 +40,10 @@ GinBindings = Annotated[
         "--gin_bindings", metavar="NAME=VALUE", help="Also written --gin.NAME=VALUE. Repeatable."
     ),
 ]
+
+
+def flags(files: list[str] | None, bindings: list[str] | None, **macros: object) -> "Flags":
+    """A command's own flags are gin macros. One that is not given is None, or an empty list."""
+    from unifiedqa_v2.settings.gin_files import Flags
+
+    return Flags(files or (), bindings or (), {k: v for k, v in macros.items() if v != []})

@@ -43,25 +43,17 @@ def plan(
     if devices % slices:
         raise UserError(f"{devices} devices do not divide into {slices} slices")
     os.environ["JAX_PLATFORMS"], os.environ["JAX_NUM_CPU_DEVICES"] = "cpu", str(devices)
-    from unifiedqa_v2 import configuration
+    from unifiedqa_v2 import set_up
     from unifiedqa_v2.model.devices import USABLE_MEMORY, Machine
-    from unifiedqa_v2.runtime.startup import keep_compilations
+    from unifiedqa_v2.settings.commands import for_planning
     from unifiedqa_v2.training import plan as planning
-    from unifiedqa_v2.training.config import read_config
 
-    # Neither a run folder nor data matters to a plan.
-    config = read_config(
-        gin_file or (), gin_bindings or (), {"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": "-"}
-    )
-    if not (model := config.architecture):
-        raise UserError("name the model's size with --gin_file=models/SIZE.gin")
-    rows, length = (
-        config.batch_size or configuration.macro("RECIPE_BATCH_SIZE"),
-        config.lengths.inputs,
-    )
+    config = for_planning(options.flags(gin_file, gin_bindings))
+    model, rows, length = config.architecture, config.batch_size, config.lengths.inputs
+    assert model and rows
     usable = int(memory * 1e9 * USABLE_MEMORY)
     machine = Machine(platform=platform, devices=devices, slices=slices, device_bytes=usable)
-    keep_compilations()
+    set_up()
 
     def describe(planned: "Plan") -> dict[str, Any]:
         return {

@@ -1,19 +1,21 @@
 """`uqa relations`."""
 
 import enum
-import logging
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import check_output, load_configured_model, opened
+from unifiedqa_v2.cli.answering import announced, check_output, load_model, opened
+from unifiedqa_v2.cli.interruption import resumable
+from unifiedqa_v2.cli.train import train as train_t5
+from unifiedqa_v2.errors import UserError
 
 if TYPE_CHECKING:
-    from unifiedqa_v2.relations.answering import Answerer
-
-_log = logging.getLogger(__name__)
+    from unifiedqa_v2.answering.answers import Answerer
+    from unifiedqa_v2.relations.training.config import ReaderTraining
+    from unifiedqa_v2.settings.commands import AnswerConfig
 
 app = typer.Typer(
     help="Extract relations by asking questions.\n\n"
@@ -74,18 +76,39 @@ def train(
 
     Example: uqa relations train squad_negatives --model bidaf_bias --out runs/bidaf
     """
-    from unifiedqa_v2.relations.training import launch
+    from unifiedqa_v2.relations.models.config import READERS
+    from unifiedqa_v2.relations.training.job import ReaderJob
+    from unifiedqa_v2.settings.commands import for_reader
+    from unifiedqa_v2.training import loop
 
-    macros = {
-        "MIXTURE_OR_TASK_NAME": data or None,
-        "MODEL_DIR": out,
-        "GLOVE_PATH": glove,
-        "TRAIN_STEPS": steps,
-        "BATCH_SIZE": batch_size,
-        "RANDOM_SEED": seed,
-        "DATA_DIR": data_dir,
-    }
-    launch.train(model, gin_file or (), gin_bindings or (), macros)
+    if model not in (None, *READERS):
+        if glove:
+            raise UserError(f"--glove is for {', '.join(READERS)}, and not for {model}")
+        train_t5(
+            data,
+            model,
+            out,
+            steps=steps,
+            batch_size=batch_size,
+            seed=seed,
+            data_dir=data_dir,
+            gin_file=["relations/unifiedqa.gin", *(gin_file or ())],
+            gin_bindings=gin_bindings,
+        )
+        return
+    flags = options.flags(
+        gin_file,
+        gin_bindings,
+        MIXTURE_OR_TASK_NAME=data,
+        MODEL_DIR=out,
+        GLOVE_PATH=glove,
+        TRAIN_STEPS=steps,
+        BATCH_SIZE=batch_size,
+        RANDOM_SEED=seed,
+        DATA_DIR=data_dir,
+    )
+    config = for_reader(model, flags)
+    loop.train(lambda: ReaderJob(config), config.schedule)
 
 
 @app.command()
@@ -94,26 +117,37 @@ def evaluate(
     out: Annotated[str, typer.Option(metavar="DIR", help="For results, predictions and a report.")],
     model: options.Model = None,
     split: Annotated[str | None, typer.Option(help="Default: test, or SQuAD's validation.")] = None,
+    limit: options.Limit = None,
+    overwrite: options.Overwrite = False,
     data_dir: options.DataDir = None,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
     """Levy's precision, recall and F1, and accuracy: in all, and for each relation.
 
+    The same command again resumes, and `uqa compare` takes the folder.
+
     Example: uqa relations evaluate uwre_challenge --model runs/bidaf --out scores/bidaf
     """
-    from unifiedqa_v2 import configuration
-    from unifiedqa_v2.datasets.sources import Selection
-    from unifiedqa_v2.evaluation.tasks import find_sources
     from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations import evaluation, report
+    from unifiedqa_v2.settings.commands import for_evaluation
 
-    macros = {"CHECKPOINT_PATH": model, "MIXTURE_OR_TASK_NAME": data, "DATA_DIR": data_dir}
-    configuration.parse("relations/eval.gin", gin_file or (), gin_bindings or (), macros)
-    sources = find_sources(configuration.build(Selection), split)
-    folder = user_path(out)
-    results = evaluation.evaluate(_load_model, configuration.model_name(), sources, folder)
-    report.report_evaluation(results, folder)
+    flags = options.flags(
+        gin_file,
+        gin_bindings,
+        MIXTURE_OR_TASK_NAME=data,
+        CHECKPOINT_PATH=model,
+        EVAL_OUTPUT_DIR=out,
+        EVAL_SPLIT=split,
+        EVAL_LIMIT=limit,
+        DATA_DIR=data_dir,
+    )
+    config = for_evaluation(flags, overwrite=overwrite)
+    with resumable():
+        summary = evaluation.evaluate(config)
+    if summary:
+        report.show_evaluation(summary, user_path(out))
 
 
 @app.command()
@@ -129,12 +163,14 @@ def grid(
     """
     from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations.grid import findings, runs
+    from unifiedqa_v2.settings.commands import for_reader
+
+    def configure(reader: str, macros: dict[str, object]) -> "ReaderTraining":
+        return for_reader(reader, options.flags(gin_file, gin_bindings, **macros))
 
     folder = user_path(out)
     findings.check_owned(folder)
-    planned = runs.Grid(
-        out=folder, data_dir=data_dir, gin_files=gin_file or (), gin_bindings=gin_bindings or ()
-    )
+    planned = runs.Grid(out=folder, data_dir=data_dir, configure=configure)
     findings.write_findings(planned.run(), folder)
 
 
@@ -171,31 +207,24 @@ def extract(
     is_pipe = entities == "-" or (os.path.exists(entities) and not os.path.isfile(entities))
     total = None if is_pipe else sum(1 for _ in files.read_entities(entities))
 
-    from unifiedqa_v2 import configuration
     from unifiedqa_v2.relations.extraction import voting
     from unifiedqa_v2.runtime import hosts, startup
+    from unifiedqa_v2.settings.commands import for_answering
 
-    macros = {"CHECKPOINT_PATH": model}
-    configuration.parse("runs/infer.gin", gin_file or (), gin_bindings or (), macros)
+    config = for_answering(options.flags(gin_file, gin_bindings, CHECKPOINT_PATH=model))
     startup.start()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
     with opened(output if hosts.is_lead() else os.devnull) as file:
         rows = files.with_progress(files.read_entities(entities), total, shown=not file.isatty())
         facts = voting.extract(
-            _load_model(), rows, templates, by_sentence=by_sentence, min_score=min_score
+            _load_answerer(config), rows, templates, by_sentence=by_sentence, min_score=min_score
         )
         files.write_facts(facts, file, as_csv)
 
 
-def _load_model() -> "Answerer":
-    from unifiedqa_v2 import configuration
+def _load_answerer(config: "AnswerConfig") -> "Answerer":
     from unifiedqa_v2.locations import user_path
-    from unifiedqa_v2.relations.answering import is_reader_run
+    from unifiedqa_v2.relations.models.reader import Reader, reader_run
 
-    if not is_reader_run(name := configuration.model_name()):
-        return load_configured_model()
-    from unifiedqa_v2.model.devices import describe_devices
-    from unifiedqa_v2.relations.models.reader import Reader
-
-    _log.info("Answering on %s", describe_devices())
-    return Reader.load(user_path(name))
+    path = user_path(config.model)
+    return announced(Reader.load(path)) if reader_run(path) else load_model(config)

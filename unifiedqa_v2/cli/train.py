@@ -39,24 +39,26 @@ def train(
 
     Example: uqa train --gin_file=models/base.gin --gin_file=recipes/unifiedqa_v2.gin --out runs/v2
     """
-    from unifiedqa_v2 import configuration
-    from unifiedqa_v2.training import config, loop
+    from unifiedqa_v2.settings.commands import for_training
+    from unifiedqa_v2.training import loop
     from unifiedqa_v2.training.t5_job import T5Job
 
-    macros = {
-        "MIXTURE_OR_TASK_NAME": data or None,
-        "INITIAL_CHECKPOINT_PATH": model,
-        "MODEL_DIR": out,
-        "VALIDATION_FILES": validation or None,
-        "TRAIN_STEPS": steps,
-        "BATCH_SIZE": batch_size,
-        "RANDOM_SEED": seed,
-        "SAVE_PERIOD": save_every,
-        "LOG_PERIOD": log_every,
-        "EVAL_PERIOD": eval_every,
-        "WITHOUT_TASKS": without or None,
-        "DATA_DIR": data_dir,
-        "INDEX_BASE": index_base,
-    }
-    settings = config.read_config(gin_file or (), gin_bindings or (), macros)
-    loop.train(T5Job(settings), settings.schedule, configuration.operative_config())
+    flags = options.flags(
+        gin_file,
+        gin_bindings,
+        MIXTURE_OR_TASK_NAME=data,
+        INITIAL_CHECKPOINT_PATH=model,
+        MODEL_DIR=out,
+        VALIDATION_FILES=validation,
+        TRAIN_STEPS=steps,
+        BATCH_SIZE=batch_size,
+        RANDOM_SEED=seed,
+        SAVE_PERIOD=save_every,
+        LOG_PERIOD=log_every,
+        EVAL_PERIOD=eval_every,
+        WITHOUT_TASKS=without,
+        DATA_DIR=data_dir,
+        INDEX_BASE=index_base,
+    )
+    config = for_training(flags)
+    loop.train(lambda: T5Job(config), config.schedule)

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import logging
-import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from unifiedqa_v2.errors import MISTAKES, Outage, UserError
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.metrics import METRICS
 from unifiedqa_v2.storage import outputs
-from unifiedqa_v2.storage.files import absolute, is_remote
+from unifiedqa_v2.storage.files import absolute
 
 _log = logging.getLogger(__name__)
 
@@ -58,8 +57,6 @@ def prepare_all(
     if source_dir and not source_dir.is_dir():
         raise UserError(f"--from {source_dir} is not a folder")
     outputs.check_folder(data_dir)
-    if not is_remote(data_dir):
-        _check_writable(data_dir)
     several = len({card.folder for card in selected}) > 1
     downloader = Downloader()
     for card in selected:
@@ -172,16 +169,6 @@ def _counted(card: Card, layout: Layout, split: Split, published: int | None) ->
         if layout.sources:
             raise UserError(f"{split.parts[0][0].name} has {counts}")
         _log.warning("%s: the download has %s", card.name, counts)
-
-
-def _check_writable(data_dir: epath.Path) -> None:
-    """Once and at the start, not after each task's download."""
-    try:
-        os.makedirs(data_dir, exist_ok=True)
-        tempfile.TemporaryFile(dir=data_dir).close()
-    except OSError as error:
-        remedy = "name another folder with --data-dir or UQA_DATA_DIR"
-        raise UserError(f"cannot write to {data_dir}: {error.strerror}; {remedy}") from None
 
 
 def _check_reader(card: Card, layout: Layout) -> None:

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from unifiedqa_v2.evaluation.results import Row
+from unifiedqa_v2.evaluation.scorers import Prediction
 
 # Of each outcome: shared between the tasks, within these bounds for one task.
 _SHARED, _FEWEST, _MOST = 600, 5, 200
@@ -18,7 +18,8 @@ class Attempt(NamedTuple):
     """What one model said."""
 
     label: str
-    prediction: str
+    # None for an abstention in relation extraction.
+    prediction: str | None
     score: float | None
 
     @property
@@ -48,7 +49,7 @@ class Browser:
     most: int
 
 
-def sample(tasks: Mapping[str, Iterable[tuple[Row, list[Attempt]]]]) -> Browser:
+def sample(tasks: Mapping[str, Iterable[tuple[Prediction, list[Attempt]]]]) -> Browser:
     most = max(_FEWEST, min(_MOST, _SHARED // len(tasks)))
     rng, entries, total = random.Random(0), [], 0
     for task, examples in tasks.items():
@@ -74,7 +75,7 @@ def _outcome(attempts: list[Attempt]) -> str:
     return f"both {best.verdict}" if tied else f"{best.label} better"
 
 
-def _entry(task: str, outcome: str, row: Row, attempts: list[Attempt]) -> Entry:
+def _entry(task: str, outcome: str, row: Prediction, attempts: list[Attempt]) -> Entry:
     answers = (
         answer if isinstance(answer, str) else ", ".join(answer) for answer in row["answers"]
     )

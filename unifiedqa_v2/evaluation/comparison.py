@@ -8,16 +8,16 @@ from etils import epath
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation import bootstrap
-from unifiedqa_v2.evaluation.bootstrap import Estimate, Tally
+from unifiedqa_v2.evaluation.bootstrap import Estimate, MeanScore, Resampled
 from unifiedqa_v2.evaluation.results import (
     DOMAINS,
     Results,
-    Row,
     TaskResult,
     check_predictions,
+    read_predictions,
     read_results,
-    read_rows,
 )
+from unifiedqa_v2.evaluation.scorers import Prediction
 from unifiedqa_v2.locations import user_path
 
 
@@ -67,8 +67,8 @@ class Comparison:
         has_variant = self.first.results.tasks[name].paper_metric
         return "paper_score" if self.paper and has_variant else "score"
 
-    def pairs(self, name: str) -> Iterator[tuple[Row, Row]]:
-        rows = read_rows(self.first.folder, name), read_rows(self.second.folder, name)
+    def pairs(self, name: str) -> Iterator[tuple[Prediction, Prediction]]:
+        rows = read_predictions(self.first.folder, name), read_predictions(self.second.folder, name)
         return ((one, other) for one, other in zip(*rows, strict=True) if one["answers"])
 
     def groups(self) -> list[Group]:
@@ -88,24 +88,32 @@ class Comparison:
         )
         return Group(domain, list(datasets), average)
 
-    def _contrast(self, name: str) -> tuple[Contrast, Tally]:
-        key, differences = self.score_key(name), Tally(name)
-        for one, other in self.pairs(name):
-            differences.add((other[key] or 0) - (one[key] or 0))
+    def _contrast(self, name: str) -> tuple[Contrast, Resampled]:
         first, second = self.first.results.tasks[name], self.second.results.tasks[name]
-        difference = bootstrap.average([differences])
+        key, differences = self.score_key(name), self._differences(name)
+        difference, metric = differences.estimate(), next(iter(first.metrics), first.metric)
         contrast = Contrast(
             name=name,
-            examples=differences.count,
+            examples=first.labelled,
             first=getattr(first, key).value,
             second=getattr(second, key).value,
             difference=difference,
             wins=100.0 * (difference.value > 0),
             format=first.format,
             split=first.split or "",
-            metric=first.metric if key == "score" else first.paper_metric or "",
+            metric=metric if key == "score" else first.paper_metric or "",
         )
         return contrast, differences
+
+    def _differences(self, name: str) -> Resampled:
+        first, second = self.first.results.tasks[name], self.second.results.tasks[name]
+        if first.metrics and first.score and second.score:
+            draws = zip(first.resamples, second.resamples, strict=False)
+            return Resampled(second.score.value - first.score.value, [b - a for a, b in draws])
+        key, differences = self.score_key(name), MeanScore(name)
+        for one, other in self.pairs(name):
+            differences.add((other[key] or 0) - (one[key] or 0))
+        return differences.resampled()
 
 
 def compare(
@@ -141,6 +149,7 @@ def _mismatch(one: TaskResult, other: TaskResult) -> str | None:
     if one.data_fingerprint != other.data_fingerprint:
         counts = f"{one.examples:,} and {other.examples:,}"
         return f"it was scored on different examples ({counts} of them)"
-    if (one.metric, one.paper_metric) != (other.metric, other.paper_metric):
+    first, second = ((x.metric, x.paper_metric, [*x.metrics][:1]) for x in (one, other))
+    if first != second:
         return "it was scored by different metrics"
     return None

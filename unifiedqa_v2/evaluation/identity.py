@@ -9,11 +9,14 @@ import jax
 import numpy as np
 
 from unifiedqa_v2.evaluation.results import Setup
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import Lengths
-from unifiedqa_v2.model.formats.stored import StoredModel, checksum
+from unifiedqa_v2.model.formats.run import SavedWeights
+from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides, inference_layout
 from unifiedqa_v2.model.weights import count_parameters, weight_specs
+from unifiedqa_v2.storage.run_folder import RunFolder, checksum
 
 _MOST_PARAMETERS_READ_WHOLE = 100_000_000
 # Training moves every entry of a weight that it moves at all, so a corner of each tells it.
@@ -33,6 +36,20 @@ def describe_setup(name: str, stored: StoredModel, lengths: Lengths, overrides: 
     )
 
 
+def describe_reader(name: str, run: RunFolder) -> Setup:
+    """BiDAF and FastQA take words and point at spans, so they have no lengths in tokens."""
+    manifest, weights = run.manifest(), SavedWeights(run, user_path(name))
+    return Setup(
+        model=name,
+        step=weights.step,
+        model_fingerprint=_digest(manifest["model"], manifest["vocabulary"], weights.checksums),
+        input_length=0,
+        target_length=0,
+        dtype="float32",
+        version=importlib.metadata.version("unifiedqa-v2"),
+    )
+
+
 def model_fingerprint(stored: StoredModel) -> str:
     if (checksums := stored.checksums) is None:
         side = None if count_parameters(stored.config) <= _MOST_PARAMETERS_READ_WHOLE else _CORNER
@@ -40,5 +57,8 @@ def model_fingerprint(stored: StoredModel) -> str:
         for weight, spec in weight_specs(stored.config).items():
             part = stored.read(weight, tuple(slice(side and min(side, n)) for n in spec.shape))
             checksums[weight] = int(checksum(np.asarray(part, np.float32)))
-    content = [dataclasses.asdict(stored.config), stored.vocabulary.fingerprint, checksums]
+    return _digest(dataclasses.asdict(stored.config), stored.vocabulary.fingerprint, checksums)
+
+
+def _digest(*content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -17,9 +17,10 @@ from etils import epath
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation.bootstrap import Tally
-from unifiedqa_v2.evaluation.history import TrainingData
-from unifiedqa_v2.evaluation.results import Overlap, OverlapCheck, Results, Row, read_rows
+from unifiedqa_v2.evaluation.bootstrap import MeanScore
+from unifiedqa_v2.evaluation.history import TrainedOn
+from unifiedqa_v2.evaluation.results import Overlap, OverlapCheck, Results, read_predictions
+from unifiedqa_v2.evaluation.scorers import Prediction
 from unifiedqa_v2.runtime.progress import progress
 from unifiedqa_v2.storage.files import drafting
 
@@ -34,7 +35,7 @@ _IDS_SHOWN = 5
 _log = logging.getLogger(__name__)
 
 
-def check(folder: epath.Path, results: Results, training: TrainingData) -> None:
+def check(folder: epath.Path, results: Results, training: TrainedOn) -> None:
     """Fills in the overlap of every task of the results."""
     indices = dict(_indices(training.sources))
     if not indices and results.overlap_check:
@@ -45,7 +46,9 @@ def check(folder: epath.Path, results: Results, training: TrainingData) -> None:
         unavailable=[name for name in training.sources if name not in indices],
     )
     for name, result in results.tasks.items() if indices else ():
-        found = _overlap(name, read_rows(folder, name), indices)
+        found = _overlap(name, read_predictions(folder, name), indices)
+        if result.metrics:  # A score of a whole set is no mean of its examples' scores.
+            found = dataclasses.replace(found, score_without=None)
         results.tasks[name] = dataclasses.replace(result, overlap=found)
 
 
@@ -76,8 +79,8 @@ def _index(source: Source) -> np.ndarray:
     return np.load(path, mmap_mode="r")
 
 
-def _overlap(name: str, rows: Iterator[Row], indices: Mapping[str, np.ndarray]) -> Overlap:
-    counts, unseen = np.zeros(3, int), Tally(name)
+def _overlap(name: str, rows: Iterator[Prediction], indices: Mapping[str, np.ndarray]) -> Overlap:
+    counts, unseen = np.zeros(3, int), MeanScore(name)
     sources: collections.Counter[str] = collections.Counter()
     first_ids: list[str] = []
     # Only hashes are held, as passages may be long.

@@ -47,13 +47,15 @@ def intervals(points: Sequence[Point], axis: str, *, differences: bool = False) 
         figure = Figure((7, 0.2 + 0.23 * len(points)))
         axes = figure.add_axes((0.25, 0, 0.72, 1))
         for line, (_, estimate, colour) in enumerate(points):
-            axes.plot([estimate.low, estimate.high], [line, line], color=colour, clip_on=False)
+            ends = [estimate.value if x is None else x for x in (estimate.low, estimate.high)]
+            axes.plot(ends, [line, line], color=colour, clip_on=False)
             axes.plot(estimate.value, line, "o", color=colour, markersize=5, clip_on=False)
         axes.set_yticks(range(len(points)), [_label(point.label) for point in points])
         axes.set(xlabel=printable(axis), ylim=(len(points) - 0.4, -0.6))
         if differences:
             axes.axvline(0, color="black", linewidth=0.8, zorder=1)
-        else:
+        # Another project's metric may have any scale.
+        elif all(0 <= point.estimate.value <= 100 for point in points):
             axes.set_xlim(0, 100)
         return _svg(figure)
 

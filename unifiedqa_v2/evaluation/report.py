@@ -10,14 +10,15 @@ from unifiedqa_v2.evaluation.bootstrap import Estimate
 from unifiedqa_v2.evaluation.browser import Attempt
 from unifiedqa_v2.evaluation.comparison import Comparison, Group
 from unifiedqa_v2.evaluation.page import render_page
-from unifiedqa_v2.evaluation.results import DOMAINS, REPORT_FILE, Results, Row, read_rows
+from unifiedqa_v2.evaluation.results import DOMAINS, REPORT_FILE, Results, read_predictions
+from unifiedqa_v2.evaluation.scorers import Prediction
 from unifiedqa_v2.evaluation.tables import FORMAT_COLOURS
 from unifiedqa_v2.storage.files import write_whole
 
 
 def write_evaluation(folder: epath.Path, results: Results) -> None:
-    def attempts(name: str) -> Iterator[tuple[Row, list[Attempt]]]:
-        for row in read_rows(folder, name):
+    def attempts(name: str) -> Iterator[tuple[Prediction, list[Attempt]]]:
+        for row in read_predictions(folder, name):
             yield row, [Attempt("model", row["prediction"], row["score"])]
 
     scores = {
@@ -41,7 +42,7 @@ def write_evaluation(folder: epath.Path, results: Results) -> None:
 def comparison_page(comparison: Comparison, groups: Sequence[Group]) -> bytes:
     first, second = comparison.first, comparison.second
 
-    def attempts(name: str) -> Iterator[tuple[Row, list[Attempt]]]:
+    def attempts(name: str) -> Iterator[tuple[Prediction, list[Attempt]]]:
         key = comparison.score_key(name)
         for pair in comparison.pairs(name):
             sides = zip((first, second), pair, strict=True)

@@ -5,38 +5,26 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any
 
 import pydantic
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation.bootstrap import Estimate
-from unifiedqa_v2.storage.files import write_whole
+from unifiedqa_v2.evaluation.bootstrap import Estimate, MeanScore, resample_whole_set
+from unifiedqa_v2.evaluation.scorers import LevyScorer, Prediction, Scorer
+from unifiedqa_v2.qa.metrics import levy
+from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.manifests import Manifest, read_manifest, write_manifest
 
-FORMAT_VERSION = 1
-RESULTS_FILE = "results.json"
+MANIFEST = Manifest("results.json", version=1, key="setup", writer="uqa evaluate")
 REPORT_FILE = "report.html"
+# Levy's scores for each relation. Release 0.2.0 wrote these in place of the two above.
+RELATIONS = Manifest("relations.json", version=1, key="tasks", writer="uqa relations evaluate")
+RELATIONS_REPORT_FILE = "relations.html"
 PREDICTIONS = "predictions"
 
 DOMAINS = {"in": "In domain", "out": "Out of domain", "other": "Other tasks and files"}
-
-
-class Row(TypedDict):
-    """A line of a predictions file. `uqa score` reads it too."""
-
-    id: str
-    prediction: str
-    # An answer of several spans is a list.
-    answers: list[str | list[str]]
-    # From 0 to 1.
-    score: float | None
-    paper_score: float | None
-    log_probability: float
-    cut: bool
-    question: str
-    options: list[str]
-    context: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,6 +35,7 @@ class Setup:
     model: str = dataclasses.field(compare=False)
     step: int | None = dataclasses.field(compare=False)
     model_fingerprint: str
+    # These are 0 or empty where they do not apply, or are not known.
     input_length: int
     target_length: int
     dtype: str
@@ -61,7 +50,7 @@ class Setup:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Data:
+class TaskData:
     """The examples that a task was evaluated on, and how they are scored."""
 
     # None for a file.
@@ -92,7 +81,7 @@ class Overlap:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaskResult(Data):
+class TaskResult(TaskData):
     labelled: int
     cut: int
     # None without labels.
@@ -101,6 +90,10 @@ class TaskResult(Data):
     predictions_sha256: str
     # None: not checked.
     overlap: Overlap | None = None
+    # Only for metrics of a whole set: all of them, of which the first is `score`, and that one's
+    # value on each resample, by which two evaluations are compared.
+    metrics: dict[str, Estimate] = dataclasses.field(default_factory=dict)
+    resamples: list[float] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         expected = bool(self.labelled), bool(self.labelled and self.paper_metric)
@@ -129,23 +122,70 @@ class Results:
 
 
 def write_results(folder: epath.Path, results: Results) -> None:
-    document = {"format_version": FORMAT_VERSION} | dataclasses.asdict(results)
-    write_whole(folder / RESULTS_FILE, json.dumps(document, indent=2).encode() + b"\n")
+    write_manifest(folder, MANIFEST, dataclasses.asdict(results))
+
+
+def has_results(folder: epath.Path) -> bool:
+    return any((folder / manifest.file).exists() for manifest in (MANIFEST, RELATIONS))
 
 
 def read_results(folder: epath.Path) -> Results:
-    path = folder / RESULTS_FILE
-    if not path.exists():
-        raise UserError(f"{folder} has no {RESULTS_FILE}: name the --out of `uqa evaluate`")
+    if not has_results(folder):
+        raise UserError(f"{folder} has no {MANIFEST.file}: name the --out of `uqa evaluate`")
+    if not (folder / MANIFEST.file).exists():
+        return reading(folder / RELATIONS.file, lambda: _from_relations(folder))
+    document = read_manifest(folder, MANIFEST)
     try:
-        document = json.loads(path.read_bytes())
-        if (version := document["format_version"]) == FORMAT_VERSION:
-            return pydantic.TypeAdapter(Results).validate_python(document)
-    except (ValueError, KeyError, TypeError, RecursionError):
+        return pydantic.TypeAdapter(Results).validate_python(document)
+    except ValueError:
+        path = folder / MANIFEST.file
         raise UserError(f"{path} is damaged, or was not written by `uqa evaluate`") from None
-    raise UserError(
-        f"{path} has format version {version!r}, and this release reads version {FORMAT_VERSION}"
+
+
+def score_task(folder: epath.Path, name: str, data: TaskData, scorer: Scorer) -> TaskResult:
+    """From its file of predictions."""
+    scores, paper_scores, cut = MeanScore(name), MeanScore(name), 0
+    for row in read_predictions(folder, name):
+        scores.add(row["score"])
+        paper_scores.add(row["paper_score"])
+        cut += row["cut"]
+    whole = scorer.whole_set(read_predictions(folder, name))
+    metrics = resample_whole_set(name, *whole) if whole else {}
+    first = next(iter(metrics.values()), None)
+    return TaskResult(
+        **vars(data),
+        labelled=data.examples if first else scores.count,
+        cut=cut,
+        score=first.estimate() if first else scores.estimate(),
+        paper_score=paper_scores.estimate(),
+        predictions_sha256=predictions_sha256(folder, name) or "",
+        metrics={key: metric.estimate() for key, metric in metrics.items()},
+        resamples=[*first.draws] if first else [],
     )
+
+
+def _from_relations(folder: epath.Path) -> Results:
+    """A folder with `relations.json` alone, which does not say much of its model."""
+    stored, scorer = read_manifest(folder, RELATIONS), LevyScorer()
+    unknown: dict[str, Any] = {"input_length": 0, "target_length": 0, "dtype": "", "version": ""}
+    results = Results(
+        setup=Setup(model=stored["model"], step=None, model_fingerprint="", **unknown)
+    )
+    for name, task in stored["tasks"].items():
+        data = TaskData(
+            split=task["split"],
+            domain="other",
+            format="extractive",
+            metric=scorer.metric(),
+            paper_metric=None,
+            examples=task["rows"],
+            available=task["rows"],
+            data_fingerprint=task["data"],
+        )
+        results.tasks[name] = result = score_task(folder, name, data, scorer)
+        if any(abs(score.value - task[key]) > 1e-6 for key, score in result.metrics.items()):
+            raise ValueError(f"its scores are not those of {predictions_path(folder, name)}")
+    return results
 
 
 def file_name(task: str) -> str:
@@ -157,9 +197,15 @@ def predictions_path(folder: epath.Path, task: str) -> epath.Path:
     return folder / PREDICTIONS / f"{file_name(task)}.jsonl"
 
 
-def read_rows(folder: epath.Path, task: str) -> Iterator[Row]:
+def read_predictions(folder: epath.Path, task: str) -> Iterator[Prediction]:
+    """With `score` from 0 to 1 for how right each is, though a relation's stores the model's."""
     with predictions_path(folder, task).open("rb") as file:
-        yield from map(json.loads, file)
+        for row in map(json.loads, file):
+            if "relation" in row:
+                counts = levy.count(row["prediction"], row["answers"])
+                lacking: Prediction = {"paper_score": None, "cut": False, "options": [], "context": ""}
+                row = lacking | row | {"score": counts.scores()["accuracy"] / 100}
+            yield row
 
 
 def predictions_sha256(folder: epath.Path, task: str) -> str | None:

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from unifiedqa_v2.evaluation.bootstrap import RESAMPLES, Estimate
+from unifiedqa_v2.evaluation.bootstrap import RESAMPLES, WHOLE_SET_RESAMPLES, Estimate
 from unifiedqa_v2.evaluation.comparison import Comparison, Contrast, Group
 from unifiedqa_v2.evaluation.results import DOMAINS, Results, TaskResult
 from unifiedqa_v2.evaluation.tables import Line, Table
@@ -25,7 +25,7 @@ def score_tables(results: Results) -> list[Table]:
     header = ["dataset", "split", "metric", "examples", "cut", "score", "95% interval"]
     tables = []
     for title, tasks in by_domain(results).items():
-        lines = [_score_line(name, task) for name, task in tasks.items()]
+        lines = [line for name, task in tasks.items() for line in _score_lines(name, task)]
         if len(scores := [task.score.value for task in tasks.values() if task.score]) > 1:
             lines.append(
                 Line(["average", "", "", "", "", f"{statistics.fmean(scores):.1f}", "", ""])
@@ -34,19 +34,23 @@ def score_tables(results: Results) -> list[Table]:
     return tables
 
 
-def _score_line(name: str, task: TaskResult) -> Line:
+def _score_lines(name: str, task: TaskResult) -> Iterator[Line]:
     examples = f"{task.examples:,}"
     if task.examples < task.available:
         examples += f" of {task.available:,}"
-    cells = [name, task.split or "", task.metric or "unlabelled", examples]
-    cells += [_share(task.cut, task.examples), _value(task.score), _interval(task.score)]
-    return Line([*cells, _value(task.paper_score)], task.format)
+    for metric, score in task.metrics.items() or [(task.metric or "unlabelled", task.score)]:
+        digits = _digits(score.value) if score and task.metrics else ".1f"
+        cells = [name, task.split or "", metric, examples, _share(task.cut, task.examples)]
+        cells += [_value(score, digits), _interval(score, digits), _value(task.paper_score)]
+        yield Line(cells, task.format)
 
 
 def score_notes(results: Results) -> Iterator[str]:
     for name, task in results.tasks.items():
         if 0 < task.labelled < task.examples:
             yield f"{name}: only the {task.labelled:,} examples that have answers are scored."
+    if len(results.tasks) > 1 and any(len(task.metrics) > 1 for task in results.tasks.values()):
+        yield "Of a dataset's metrics, the first counts in an average."
     yield from _few_examples(results.tasks)
     yield from overlap_notes(results)
 
@@ -94,8 +98,10 @@ def comparison_tables(comparison: Comparison, groups: Sequence[Group]) -> list[T
 
 def _contrast_line(row: Contrast) -> Line:
     wins = ("yes" if row.wins else "no") if row.format else f"{row.wins:.0f}%"
-    cells = [row.name, row.metric, f"{row.examples:,}", f"{row.first:.1f}", f"{row.second:.1f}"]
-    difference = [_value(row.difference, "+"), _interval(row.difference, "+")]
+    digits = _digits(row.first, row.second)
+    scores = [format(score, digits) for score in (row.first, row.second)]
+    cells = [row.name, row.metric, f"{row.examples:,}", *scores]
+    difference = [_value(row.difference, f"+{digits}"), _interval(row.difference, f"+{digits}")]
     return Line([*cells, *difference, wins], row.format)
 
 
@@ -120,17 +126,24 @@ def comparison_rows(
         for row in (*group.datasets, group.average):
             numbers = (row.first, row.second, *vars(row.difference).values(), row.wins)
             labels = [group.domain, row.name, row.format, row.split, row.metric]
-            yield [*labels, row.examples, *(round(number, 4) for number in numbers)]
+            yield [*labels, row.examples, *("" if x is None else round(x, 4) for x in numbers)]
 
 
 def comparison_notes(comparison: Comparison) -> Iterator[str]:
     sides, names = (comparison.first, comparison.second), comparison.names
     for side in sides:
         yield f"{side.label} is {side.results.setup.title}, from {side.folder}."
-    yield f"Intervals are from {RESAMPLES:,} paired resamples of each dataset's examples."
+    of_whole_sets = any(sides[0].results.tasks[name].metrics for name in names)
+    fewer = f" ({WHOLE_SET_RESAMPLES} for a metric of a whole set)" if of_whole_sets else ""
+    yield f"Intervals are from {RESAMPLES:,} paired resamples of each dataset's examples{fewer}."
     ours, theirs = (side.results.setup.identity() for side in sides)
     for setting, value in ours.items():
-        if setting != "model_fingerprint" and value != theirs[setting]:
+        if (
+            setting != "model_fingerprint"
+            and value
+            and theirs[setting]
+            and value != theirs[setting]
+        ):
             yield f"The {setting} differs: {value} and {theirs[setting]}."
     everything = dict.fromkeys(name for side in sides for name in side.results.tasks)
     if left_out := [name for name in everything if name not in names]:
@@ -159,9 +172,16 @@ def _share(count: int, total: int) -> str:
     return "<0.1%" if 0 < count < total / 1000 else f"{count / total:.1%}"
 
 
-def _value(estimate: Estimate | None, sign: str = "") -> str:
-    return f"{estimate.value:{sign}.1f}" if estimate else ""
+def _digits(*scores: float) -> str:
+    """Another project's metric may run from 0 to 1."""
+    return ".3f" if 0 < max(map(abs, scores)) <= 1 else ".1f"
 
 
-def _interval(estimate: Estimate | None, sign: str = "") -> str:
-    return f"[{estimate.low:{sign}.1f}, {estimate.high:{sign}.1f}]" if estimate else ""
+def _value(estimate: Estimate | None, digits: str = ".1f") -> str:
+    return format(estimate.value, digits) if estimate else ""
+
+
+def _interval(estimate: Estimate | None, digits: str = ".1f") -> str:
+    if not estimate or estimate.low is None:
+        return ""
+    return f"[{estimate.low:{digits}}, {estimate.high:{digits}}]"

@@ -3,32 +3,40 @@
 import dataclasses
 import hashlib
 import json
+import logging
 import operator
 import random
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
 
 from unifiedqa_v2.datasets import cards, mixtures
-from unifiedqa_v2.datasets.sources import Selection, Source
+from unifiedqa_v2.datasets.sources import Selection, Source, in_catalogue, is_file
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation.predictions import metric_for
-from unifiedqa_v2.evaluation.results import Data
+from unifiedqa_v2.evaluation.config import EvalConfig
+from unifiedqa_v2.evaluation.results import TaskData
+from unifiedqa_v2.evaluation.scorers import PaperScorer, Scorer
+from unifiedqa_v2.model.config import Lengths
+from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.example import Example
 
-# A block is what an interruption can lose. It is about one round of the model's batching.
+# A block is what an interruption can lose. It is about one round of the engine.
 _BLOCK_EXAMPLES = 1024
 _BLOCK_CHARACTERS = 400_000
 _FIELDS = operator.attrgetter(
     "id", "format", "question", "options", "context", "title", "answers", "spaced", "laid_out"
 )
 
+_log = logging.getLogger(__name__)
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     name: str
     source: Source
-    # The positions of the examples to evaluate.
+    scorer: Scorer
+    # The positions of the examples to evaluate, and a hash of those examples.
     chosen: Container[int]
-    data: Data
+    digest: str
+    data: TaskData
 
     def blocks(self) -> Iterator[list[Example]]:
         """They depend on the data alone, so a resumed evaluation makes the same batches."""
@@ -41,7 +49,7 @@ class Task:
             if len(block) == _BLOCK_EXAMPLES or characters >= _BLOCK_CHARACTERS:
                 yield block
                 block, characters = [], 0
-        if digest.hexdigest() != self.data.data_fingerprint:
+        if digest.hexdigest() != self.digest:
             raise UserError(f"{self.name} changed while it was being evaluated")
         if block:
             yield block
@@ -58,20 +66,38 @@ def find_sources(selection: Selection, split: str | None) -> list[Source]:
     return sources
 
 
-def survey(sources: Iterable[Source], limit: int | None) -> list[Task]:
+def own_tasks(selection: Selection, split: str | None, limit: int | None) -> list[Task]:
+    """The catalogue's tasks and users' files."""
+    return [survey(x, PaperScorer(x.card), limit) for x in find_sources(selection, split)]
+
+
+def with_seqio_tasks(config: EvalConfig, vocabulary: Vocabulary, lengths: Lengths) -> list[Task]:
+    """For names that may be those of other projects' tasks and mixtures."""
+    from unifiedqa_v2.evaluation import seqio_tasks
+
+    seqio_tasks.import_modules(config.task_modules, config.data.data_dir)
+    files = [name for name in config.data.names if is_file(name) and not seqio_tasks.is_known(name)]
+    others = dataclasses.replace(
+        config.data, names=[n for n in config.data.names if n not in files]
+    )
+    found, split = seqio_tasks.tasks_and_rates(others), config.split or "validation"
+    ours = [*files, *(task.name for task in found if in_catalogue(task.name))]
+    selection = dataclasses.replace(config.data, names=ours, without=())
+    tasks = own_tasks(selection, config.split, config.limit) if ours else []
+    for task in (task for task in found if not in_catalogue(task.name)):
+        if split not in task.splits:
+            _log.warning("%s has no %s split, only %s", task.name, split, ", ".join(task.splits))
+            continue
+        seqio_tasks.check_vocabulary(task, vocabulary)
+        scorer = seqio_tasks.SeqioScorer(task, split, lengths)
+        tasks.append(survey(scorer.source, scorer, config.limit))
+    if not tasks:
+        raise UserError(f"no task that is named has a {split} split: choose one with --split")
+    return tasks
+
+
+def survey(source: Source, scorer: Scorer, limit: int | None) -> Task:
     """Reads every example, so that a bad row shows before the model runs."""
-    groups = mixtures.catalogue()
-    domains = dict.fromkeys(groups["unifiedqa_v2"], "in")
-    domains |= dict.fromkeys(groups["unifiedqa_out_of_domain"], "out")
-    return [_survey(source, limit, domains.get(source.name, "other")) for source in sources]
-
-
-def serialise(example: Example) -> bytes:
-    """What a prediction and its score depend on."""
-    return json.dumps(_FIELDS(example)).encode()
-
-
-def _survey(source: Source, limit: int | None, domain: str) -> Task:
     card, available = source.card, sum(1 for _ in source.examples())
     chosen: range | set[int] = range(available)
     if limit is not None and limit < available:
@@ -82,20 +108,34 @@ def _survey(source: Source, limit: int | None, domain: str) -> Task:
         digest.update(serialise(example))
         formats.add(str(card.format if card else example.format))
         if example.answers:
-            metrics.add(metric_for(example, card))
-    data = Data(
+            metrics.add(scorer.metric(example))
+    data = TaskData(
         split=source.split,
-        # A score on training data must not lift the in-domain average.
-        domain="other" if source.split == "train" else domain,
+        domain=_domain(source),
         format=formats.pop() if len(formats) == 1 else "mixed",
         metric="+".join(sorted(metrics)),
-        paper_metric=card.paper_metric if card else None,
+        paper_metric=scorer.paper_metric,
         examples=len(chosen),
         available=available,
         data_fingerprint=digest.hexdigest(),
     )
-    usual = not card or source.split == card.eval_split
-    return Task(source.name if usual else f"{source.name}.{source.split}", source, chosen, data)
+    is_usual = source.split in (None, card.eval_split if card else "validation")
+    name = source.name if is_usual else f"{source.name}.{source.split}"
+    return Task(name, source, scorer, chosen, digest.hexdigest(), data)
+
+
+def serialise(example: Example) -> bytes:
+    """What a prediction and its score depend on."""
+    return json.dumps(_FIELDS(example)).encode()
+
+
+def _domain(source: Source) -> str:
+    # A score on training data must not lift the in-domain average.
+    if source.card and source.split != "train":
+        for domain, mixture in [("in", "unifiedqa_v2"), ("out", "unifiedqa_out_of_domain")]:
+            if source.name in mixtures.catalogue()[mixture]:
+                return domain
+    return "other"
 
 
 def _pick(source: Source, chosen: Container[int]) -> Iterator[Example]:

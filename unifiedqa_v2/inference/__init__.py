@@ -1,1 +1,1 @@
-"""From questions to answers: batching, decoding, scoring, and the UnifiedQA class."""
+"""The engine: tokens in, generations and likelihoods out. It knows nothing of questions."""

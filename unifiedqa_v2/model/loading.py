@@ -1,6 +1,5 @@
 """Opens a model by any of the names that a user may have for it."""
 
-import errno
 import functools
 import os
 import re
@@ -10,9 +9,12 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.huggingface import CONFIG_FILE, open_huggingface
-from unifiedqa_v2.model.formats.run import open_run, run_folder
+from unifiedqa_v2.model.formats.run import open_run
 from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.storage.damage import is_device_fault
+from unifiedqa_v2.storage.files import exists, is_remote
 from unifiedqa_v2.storage.retries import retrying
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 _SIZES = ("small", "base", "large", "3b", "11b")
 # The v2 checkpoints are those of step 250,000, which the paper reports.
@@ -22,8 +24,6 @@ RELEASED = {
 }
 # The Hub's only T5s whose ids name no owner.
 _OWNERLESS = [f"t5-{size}" for size in _SIZES]
-# How a network disk fails while its server is away.
-_DISK_OUTAGES = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 
 
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -31,12 +31,12 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
     id, or a short name in `RELEASED`."""
     name = os.fspath(name)
     folder = user_path(name)
-    if not folder.exists():
+    if not (exists(folder) if is_remote(folder) else folder.exists()):
         return _open_repository(name)
-    if run := run_folder(folder):
+    if run := RunFolder.containing(folder):
         return open_run(run, folder)
-    if (folder / CONFIG_FILE).exists():
-        if "://" in name:
+    if exists(folder / CONFIG_FILE):
+        if is_remote(name):
             raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")
         return _open_huggingface_folder(name, Path(folder))
     # Imported late, since TensorStore would slow the start of every other format.
@@ -68,5 +68,5 @@ def _open_huggingface_folder(name: str, folder: Path) -> StoredModel:
     return retrying(
         lambda: open_huggingface(name, at_hand=find, fetch=find),
         f"{name} cannot be read",
-        lambda error: isinstance(error, OSError) and error.errno in _DISK_OUTAGES,
+        is_device_fault,
     )

@@ -7,6 +7,8 @@ import sentencepiece
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.files import read_bytes
 
 PAD_ID = 0
 EOS_ID = 1
@@ -21,7 +23,7 @@ class Vocabulary:
     @classmethod
     def read(cls, path: epath.PathLike) -> "Vocabulary":
         try:
-            vocabulary = cls(epath.Path(path).read_bytes())
+            vocabulary = cls(reading(path, lambda: read_bytes(path)))
         except RuntimeError:
             raise UserError(f"{path} is damaged, or not a SentencePiece model") from None
         if not vocabulary.serialized or vocabulary.processor.eos_id() != EOS_ID:

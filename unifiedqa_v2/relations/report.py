@@ -6,12 +6,11 @@ from typing import Any
 from etils import epath
 
 from unifiedqa_v2.evaluation.page import render_page
+from unifiedqa_v2.evaluation.results import RELATIONS_REPORT_FILE, REPORT_FILE
 from unifiedqa_v2.evaluation.tables import Line, Table, show
 from unifiedqa_v2.qa.example import Format
-from unifiedqa_v2.runtime import hosts
 from unifiedqa_v2.storage.files import write_whole
 
-REPORT_FILE = "relations.html"
 SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": "Accuracy"}
 NOTES = (
     'A correct "no answer" adds to accuracy alone. An answer to a negative costs precision.',
@@ -30,28 +29,33 @@ def write_report(
 ) -> None:
     """A figure goes under the table with its title."""
     values = {"title": title, "tables": tables, "figures": figures, "notes": NOTES}
-    write_whole(out / REPORT_FILE, render_page("relations.html", package=__package__, **values))
+    write_whole(
+        out / RELATIONS_REPORT_FILE, render_page("relations.html", package=__package__, **values)
+    )
 
 
-def report_evaluation(results: Mapping[str, Any], out: epath.Path) -> None:
-    if not hosts.is_lead():
-        return
+def write_evaluation(results: Mapping[str, Any], out: epath.Path) -> None:
     tasks = results["tasks"]
-    overall = _scores("Scores", "Task", tasks)
     by_relation = [
         _scores(f"{name}, by relation", "Relation", task["relations"])
         for name, task in tasks.items()
         if task["relations"]
     ]
-    write_report(out, f"Relation extraction by {results['model']}", [overall, *by_relation], {})
-    show([overall], [f"The report, with each relation's scores, is {out / REPORT_FILE}"])
+    tables = [_scores("Scores", "Task", tasks), *by_relation]
+    write_report(out, f"Relation extraction by {results['model']}", tables, {})
 
 
-def _scores(title: str, kind: str, tallies: Mapping[str, Mapping[str, Any]]) -> Table:
-    def cells(tally: Mapping[str, Any]) -> list[str]:
-        shown = SCORES if tally["positives"] else ["accuracy"]
-        counts = [f"{tally[name]:,}" for name in ("rows", "positives")]
-        return [*counts, *(f"{tally[name]:.1f}" if name in shown else "-" for name in SCORES)]
+def show_evaluation(results: Mapping[str, Any], out: epath.Path) -> None:
+    notes = [f"Each relation's scores are in {out / RELATIONS_REPORT_FILE}"]
+    notes.append(f"Intervals and examples are in {out / REPORT_FILE}")
+    show([_scores("Scores", "Task", results["tasks"])], notes)
 
-    lines = ([name, *cells(tally)] for name, tally in tallies.items())
+
+def _scores(title: str, kind: str, counts: Mapping[str, Mapping[str, Any]]) -> Table:
+    def cells(own: Mapping[str, Any]) -> list[str]:
+        shown = SCORES if own["positives"] else ["accuracy"]
+        counts = [f"{own[name]:,}" for name in ("rows", "positives")]
+        return [*counts, *(f"{own[name]:.1f}" if name in shown else "-" for name in SCORES)]
+
+    lines = ([name, *cells(own)] for name, own in counts.items())
     return table(title, [kind, "Rows", "Positives", *SCORES.values()], lines)

@@ -1,21 +1,19 @@
-"""Starts JAX for a command: joins the job, checks the devices, and keeps compiled programs."""
+"""Sets a process up: joins the job, checks the devices, and keeps compiled programs."""
 
 import contextlib
 import functools
-import importlib.util
 import logging
 import logging.handlers
 import os
-import pkgutil
 from collections.abc import Iterator
 
 import jax
-import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.errors import Outage, UserError
-from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.runtime import allocator, hosts
+from unifiedqa_v2.runtime.platforms import accelerator_is_wanted
 from unifiedqa_v2.storage.files import is_remote
 from unifiedqa_v2.storage.retries import cause_of
 
@@ -27,17 +25,28 @@ _UNUSED_CHIPS = {"An NVIDIA GPU": "cuda", "A Google TPU": "tpu"}
 _log = logging.getLogger(__name__)
 
 
+def set_up() -> None:
+    """Makes the whole process what `uqa` makes it. Call it before anything uses JAX.
+
+    It keeps compiled programs on disk, tunes glibc's allocator for a CPU, and joins the other
+    processes if a launcher started this one.
+    """
+    _join_processes()
+    _keep_compilations()
+    allocator.keep_working_memory()
+
+
 @functools.cache
 def start() -> None:
-    """A command calls this before anything else touches a device."""
-    join_processes()
+    """`set_up` for a command, which also stops if its accelerator does not start."""
+    _join_processes()
     _start_devices()
-    if os.environ.get("UQA_COORDINATOR") and not hosts.is_lead():
+    if not hosts.is_lead():
         logging.getLogger("unifiedqa_v2").setLevel(logging.WARNING)
-    keep_compilations()
+    _keep_compilations()
 
 
-def join_processes() -> None:
+def _join_processes() -> None:
     """Joins the job that UQA_COORDINATOR names: `auto` on TPU, GKE or Slurm, else HOST:PORT."""
     coordinator = os.environ.get("UQA_COORDINATOR")
     if not coordinator or jax.distributed.is_initialized():
@@ -65,7 +74,7 @@ def join_processes() -> None:
 
 
 @functools.cache
-def keep_compilations() -> None:
+def _keep_compilations() -> None:
     """Turns JAX's persistent cache on, unless it cannot be written or the hosts do not share it."""
     chosen = jax.config.values["jax_compilation_cache_dir"]
     folder = chosen or str(locations.cache_dir() / "compiled")
@@ -86,14 +95,6 @@ def keep_compilations() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def keep_working_memory() -> None:
-    """Has glibc reuse blocks of up to 32 MiB, which it learns to do from one that is freed.
-
-    `uqa` tells it so as it starts, which a library cannot.
-    """
-    np.empty(2**25 - 2**16, np.uint8)
-
-
 def _start_devices() -> None:
     """JAX only logs why an accelerator did not start, and then goes on with the CPU."""
     refusal = None
@@ -104,22 +105,12 @@ def _start_devices() -> None:
         # JAX fails an assertion when it passes over the only platform that it was given.
         except (RuntimeError, AssertionError) as error:
             refusal = str(error).partition("\n")[0]
-    if refusal is not None or _accelerator_is_wanted():
+    if refusal is not None or accelerator_is_wanted():
         logged = (cause_of(r.exc_info[1]) for r in records if r.exc_info and r.exc_info[1])
         raise _no_accelerator(next(logged, refusal or "JAX found no such device"))
     for chip, extra in _UNUSED_CHIPS.items():
         if any(record.getMessage().startswith(chip) for record in records):
             _log.warning("%s is here but unused: install unifiedqa-v2 with [%s]", chip, extra)
-
-
-def _accelerator_is_wanted() -> bool:
-    if platforms := jax.config.values["jax_platforms"]:
-        return not platforms.startswith("cpu")
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
-    plugins = importlib.util.find_spec("jax_plugins")
-    installed = plugins and any(pkgutil.iter_modules(plugins.submodule_search_locations))
-    return bool(installed or importlib.util.find_spec("libtpu"))
 
 
 def _no_accelerator(cause: str) -> Outage:

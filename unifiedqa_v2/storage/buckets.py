@@ -22,6 +22,10 @@ class PatientFileSystem(gcsfs.GCSFileSystem):
     Every request of gcsfs goes through `_call`, those that it makes for epath and Orbax too.
     """
 
+    def __init__(self, **options: Any) -> None:
+        # Cached listings would miss what TensorStore and other hosts write.
+        super().__init__(**{"use_listings_cache": False} | options)
+
     async def _call(self, method: str, path: str, *names: str, **options: Any) -> Any:
         remaining, warned = pauses(), False
         while True:

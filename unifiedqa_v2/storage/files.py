@@ -6,6 +6,7 @@ import contextlib
 import os
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unifiedqa_v2.errors import UserError
@@ -23,10 +24,27 @@ def absolute(path: epath.Path) -> epath.Path:
     return path if is_remote(path) else path.resolve()
 
 
-def exists(path: epath.Path) -> bool:
+def bucket() -> Any:
+    """Left to itself epath reads a bucket through TensorFlow, which takes seconds to import."""
+    from unifiedqa_v2.storage.buckets import PatientFileSystem
+
+    return PatientFileSystem()
+
+
+def send_epath_to_bucket() -> None:
+    """For a command, in which Orbax writes through epath. This changes the whole process."""
+    import fsspec
+
+    os.environ.setdefault("EPATH_USE_TF", "0")
+    for protocol in ("gs", "gcs"):
+        patient = "unifiedqa_v2.storage.buckets.PatientFileSystem"
+        fsspec.register_implementation(protocol, patient, clobber=True)
+
+
+def exists(path: epath.PathLike) -> bool:
     """Raises for a file that is out of reach, which epath would call missing."""
     if is_remote(path):
-        return path.exists()
+        return bucket().exists(os.fspath(path))
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -34,10 +52,23 @@ def exists(path: epath.Path) -> bool:
     return True
 
 
+def names_in(folder: epath.Path) -> list[str]:
+    """Empty if there is no such folder."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        paths = bucket().ls(os.fspath(folder)) if is_remote(folder) else os.listdir(folder)
+        return [os.path.basename(path) for path in paths]
+    return []
+
+
+def read_bytes(path: epath.PathLike) -> bytes:
+    return bucket().cat_file(os.fspath(path)) if is_remote(path) else Path(path).read_bytes()
+
+
 def open_binary(path: epath.PathLike, mode: str = "rb") -> Any:
-    """In a bucket, epath may hand out TensorFlow's file object, which Arrow and `io` cannot use."""
     if not is_remote(path):
         return open(path, mode)
+    if os.fspath(path).startswith("gs://"):
+        return bucket().open(os.fspath(path), mode)
     import fsspec
 
     try:
@@ -50,9 +81,7 @@ def open_binary(path: epath.PathLike, mode: str = "rb") -> Any:
 def move(source: epath.Path, target: epath.Path) -> None:
     """Into a folder that need not exist. epath refuses that, and a bucket has no empty folders."""
     if is_remote(source):
-        import fsspec
-
-        fsspec.url_to_fs(str(source))[0].mv(str(source), str(target), recursive=True)
+        bucket().mv(str(source), str(target), recursive=True)
     else:
         target.parent.mkdir(exist_ok=True)
         source.rename(target)
@@ -78,7 +107,7 @@ def drafting(path: epath.Path) -> Iterator[epath.Path]:
 
 def write_whole(path: epath.Path, content: bytes) -> None:
     if is_remote(path):
-        path.write_bytes(content)  # An upload appears whole or not at all.
+        bucket().pipe_file(os.fspath(path), content)  # An upload appears whole or not at all.
         return
     with drafting(path) as draft:
         draft.write_bytes(content)

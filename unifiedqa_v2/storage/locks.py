@@ -13,7 +13,7 @@ import filelock
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.storage.files import is_remote
+from unifiedqa_v2.storage.files import bucket, is_remote
 
 LOCK_FILE = "lock"
 _LEASE_SECONDS = 10
@@ -27,7 +27,6 @@ _log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def claim(folder: epath.Path) -> Iterator[None]:
     """Keeps a second run out for as long as this one lives, however it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
     in_use = UserError(f"{folder} is in use by another run")
     if is_remote(folder):
         if not (lease := _Lease(folder / LOCK_FILE)).acquire():
@@ -35,6 +34,7 @@ def claim(folder: epath.Path) -> Iterator[None]:
         with lease.renewed():
             yield
         return
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
     except filelock.Timeout:
@@ -57,10 +57,8 @@ class _Lease:
     """
 
     def __init__(self, path: epath.Path) -> None:
-        import fsspec
-
         self.path = path
-        self.bucket, self.name = fsspec.url_to_fs(os.fspath(path))
+        self.bucket, self.name = bucket(), os.fspath(path)
         self.token = uuid.uuid4().hex.encode()
 
     def acquire(self) -> bool:

@@ -4,6 +4,7 @@ That is a file which we can tell that we wrote, or one that the user named and t
 A folder's files are ours when its manifest is: `run.json`, `results.json` and the like.
 """
 
+import contextlib
 import fnmatch
 import hashlib
 import json
@@ -14,17 +15,15 @@ from collections.abc import Iterable, Mapping
 from etils import epath
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.storage import run_folder
 from unifiedqa_v2.storage.files import exists, is_remote, write_whole
 from unifiedqa_v2.storage.locks import LOCK_FILE, is_lock
+from unifiedqa_v2.storage.manifests import Manifest, read_manifest
 
-RUN_FILES = (
-    *("run.json", "config.gin", "metrics.jsonl", "evaluations.jsonl", "checkpoints"),
-    *("spiece.model", "words.json", "vectors.npy", LOCK_FILE),
-)
 _WEIGHT_FILES = ("*.safetensors", "*.bin", "*.index.json")
 # The file that marks a folder as a model, and the names of that model's parts.
 _MODEL_FILES = {
-    "run.json": (*RUN_FILES, "config-until-*.gin"),
+    run_folder.MANIFEST_FILE: (*run_folder.OWN_FILES, "config-until-*.gin"),
     "config.json": ("config.json", "spiece.model", "tokenizer*.json", *_WEIGHT_FILES),
     "spiece.model": ("spiece.model", "*.gin"),
 }
@@ -43,20 +42,16 @@ def check_file(output: epath.Path, inputs: Iterable[str | None]) -> None:
             is_part = any(fnmatch.fnmatch(path.name, part) for part in parts)
             if is_part and (path.parent / mark).exists():
                 raise UserError(f"--output would overwrite {output}, which is part of a model")
-    check_folder(output)
+    _check_outside_checkpoints(output)
 
 
 def check_folder(path: epath.Path) -> None:
-    """What lies among checkpoints is taken for a part of them, and deleted with them."""
-    for folder in (path := _without_links(path), *path.parents):
-        if folder.name == "checkpoints":
-            marks = [folder.parent / "run.json"]
-        elif _T5X_CHECKPOINT.fullmatch(folder.name):
-            marks = [folder / "checkpoint", folder / "state" / "_METADATA"]
-        else:
-            continue
-        if any(mark.exists() for mark in marks):
-            raise UserError(f"{path} is inside {folder}, which is for checkpoints alone")
+    """Before any work, and without leaving a folder behind if that then fails."""
+    _check_outside_checkpoints(path)
+    if not is_remote(path):
+        nearest = next(part for part in (path, *path.parents) if os.path.lexists(part))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise UserError(f"cannot write to {path}: {nearest} is not a writable folder")
 
 
 def refuse_existing(folder: epath.Path, names: Iterable[str], writer: str) -> None:
@@ -66,19 +61,21 @@ def refuse_existing(folder: epath.Path, names: Iterable[str], writer: str) -> No
             raise _not_ours(folder / name, writer)
 
 
-def check_manifest(
-    folder: epath.Path, manifest: str, key: str, names: Iterable[str], writer: str
-) -> None:
-    """Refuses to write these names, unless the manifest has a format version and `key`."""
+def check_manifest(folder: epath.Path, manifest: Manifest, names: Iterable[str]) -> None:
+    """Refuses to write these names, unless the folder has this manifest or none of them."""
     check_folder(folder)
-    if not {"format_version", key} <= _read_object(folder / manifest).keys():
-        refuse_existing(folder, [manifest, *names], writer)
+    if exists(folder / manifest.file):
+        read_manifest(folder, manifest)
+    else:
+        refuse_existing(folder, names, manifest.writer)
 
 
 def write_unless_edited(folder: epath.Path, files: Mapping[str, bytes], writer: str) -> None:
     """For files that people edit. Writes none if any is not as we left it."""
     check_folder(folder)
-    left = _read_object(folder / _CHECKSUMS_FILE)
+    left = {}
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+        left = dict(json.loads((folder / _CHECKSUMS_FILE).read_bytes()))
     now = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     for name in files:
         if exists(path := folder / name):
@@ -90,6 +87,19 @@ def write_unless_edited(folder: epath.Path, files: Mapping[str, bytes], writer: 
         write_whole(folder / name, content)
 
 
+def _check_outside_checkpoints(path: epath.Path) -> None:
+    """What lies among checkpoints is taken for a part of them, and deleted with them."""
+    for folder in (path := _without_links(path), *path.parents):
+        if folder.name == run_folder.CHECKPOINTS:
+            marks = [folder.parent / run_folder.MANIFEST_FILE]
+        elif _T5X_CHECKPOINT.fullmatch(folder.name):
+            marks = [folder / "checkpoint", folder / "state" / "_METADATA"]
+        else:
+            continue
+        if any(mark.exists() for mark in marks):
+            raise UserError(f"{path} is inside {folder}, which is for checkpoints alone")
+
+
 def _without_links(path: epath.Path) -> epath.Path:
     return path if is_remote(path) else epath.Path(os.path.realpath(path))
 
@@ -99,14 +109,6 @@ def _not_ours(path: epath.Path, writer: str) -> UserError:
         f"`{writer}` would overwrite {path}, which is not as it wrote it: "
         "move that away, or choose another folder"
     )
-
-
-def _read_object(path: epath.Path) -> dict:
-    try:
-        document = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
 
 
 def _is_same_file(output: epath.Path, name: str) -> bool:

@@ -12,9 +12,10 @@ from pathlib import Path
 import unifiedqa_v2
 from unifiedqa_v2.datasets import cards, mixtures
 from unifiedqa_v2.datasets.sources import Source, in_catalogue
+from unifiedqa_v2.evaluation.scorers import PaperScorer, Scorer
 from unifiedqa_v2.model.vocabulary import Vocabulary
-from unifiedqa_v2.qa.encoding import input_text, target_text
 from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.qa.templates import Template
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.token_cache import Block, TokenCache, open_cache
 
@@ -31,7 +32,7 @@ _log = logging.getLogger(__name__)
 class TrainingData:
     caches: dict[str, TokenCache]
     rates: dict[str, float]
-    validation: list[Source]
+    validation: list[tuple[Source, Scorer]]
 
     def describe(self) -> dict[str, dict[str, object]]:
         """All that decides which examples a step gets."""
@@ -41,8 +42,11 @@ class TrainingData:
         }
 
 
-def load_data(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
-    data = (_from_seqio if config.task_modules else _from_sources)(config, vocabulary)
+def load_data(config: TrainConfig, vocabulary: Vocabulary, template: Template) -> TrainingData:
+    if config.task_modules:
+        data = _from_seqio(config, vocabulary)
+    else:
+        data = _from_sources(config, vocabulary, template)
     for name, cache in data.caches.items():
         if cache.cut_inputs or cache.cut_targets:
             counts = (len(cache), cache.cut_inputs, cache.cut_targets)
@@ -50,44 +54,53 @@ def load_data(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
                 "%s: of %d examples, %d inputs and %d targets are cut to length", name, *counts
             )
     own = dataclasses.replace(config.data, names=config.validation_files, without=())
-    validation = own.sources(None) or data.validation
+    validation = _with_scorers(own.sources(None)) or data.validation
     return dataclasses.replace(data, validation=validation if config.schedule.eval_period else [])
 
 
 def _from_seqio(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
-    from unifiedqa_v2.training.seqio_data import seqio_caches
+    from unifiedqa_v2.training.seqio_data import seqio_data
 
-    caches, rates = seqio_caches(config, vocabulary)
+    caches, rates, scorers = seqio_data(config, vocabulary)
     ours = dataclasses.replace(config.data, names=[*filter(in_catalogue, caches)], without=())
-    return TrainingData(caches=caches, rates=rates, validation=ours.prepared_sources("validation"))
+    validation = _with_scorers(ours.prepared_sources("validation"))
+    validation += [(scorer.source, scorer) for scorer in scorers]
+    return TrainingData(caches=caches, rates=rates, validation=validation)
 
 
-def _from_sources(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
+def _with_scorers(sources: list[Source]) -> list[tuple[Source, Scorer]]:
+    return [(source, PaperScorer(source.card)) for source in sources]
+
+
+def _from_sources(config: TrainConfig, vocabulary: Vocabulary, template: Template) -> TrainingData:
     caches, validation = {}, config.data.prepared_sources("validation")
     for source in config.data.sources("train"):
         if not source.card and config.schedule.eval_period and not config.validation_files:
             source, held_out = _hold_out(source)
             validation += held_out
         every_answer = bool(source.card and source.card.train_on_every_answer)
-        origin = [source.fingerprint(), every_answer, vocabulary.fingerprint, _code_fingerprint()]
-        tokenise = functools.partial(_tokenise, source, every_answer, vocabulary)
+        encoding = [every_answer, vocabulary.fingerprint, template.name, _code_fingerprint()]
+        origin = [source.fingerprint(), *encoding]
+        tokenise = functools.partial(_tokenise, source, every_answer, vocabulary, template)
         caches[source.name] = open_cache(source.name, origin, config.lengths, tokenise)
     sizes = {name: len(cache) for name, cache in caches.items()}
     default = config.data.default_temperature()
     temperature = default if config.mixing_temperature is None else config.mixing_temperature
     rates = mixtures.rates(sizes, temperature)
-    return TrainingData(caches=caches, rates=rates, validation=validation)
+    return TrainingData(caches=caches, rates=rates, validation=_with_scorers(validation))
 
 
-def _tokenise(source: Source, every_answer: bool, vocabulary: Vocabulary) -> Iterator[Block]:
+def _tokenise(
+    source: Source, every_answer: bool, vocabulary: Vocabulary, template: Template
+) -> Iterator[Block]:
     _log.info("Tokenising %s", source.name)
     examples, unlabelled = source.examples(), 0
     while block := list(itertools.islice(examples, _BLOCK_EXAMPLES)):
         unlabelled += sum(not example.answers for example in block)
         rows = [(x, answer) for x in block for answer in cards.training_answers(x, every_answer)]
         yield (
-            vocabulary.encode([input_text(example) for example, _ in rows]),
-            vocabulary.encode([target_text(answer) for _, answer in rows]),
+            vocabulary.encode([template.input_text(example) for example, _ in rows]),
+            vocabulary.encode([template.target_text(answer) for _, answer in rows]),
         )
     if unlabelled:
         _log.warning(
@@ -101,6 +114,7 @@ def _code_fingerprint() -> str:
     package = Path(unifiedqa_v2.__file__).parent
     patterns = [
         "qa/encoding.py",
+        "qa/templates.py",
         "datasets/cards.py",
         "datasets/user_files/*.py",
         "training/data.py",

@@ -2,11 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import jax
+import pydantic
 
-from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.locations import user_path
+from unifiedqa_v2.storage.run_folder import RunFolder
+
+Seed = Annotated[int, pydantic.Field(ge=0, lt=2**31)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -14,22 +18,22 @@ class Schedule:
     """Where a run lives, and how often it does what."""
 
     model_dir: str
-    log_period: int
-    save_period: int
+    log_period: pydantic.PositiveInt
+    save_period: pydantic.PositiveInt
     kept_steps: Sequence[int]
     # For both, 0 is never.
-    eval_period: int
-    stall_seconds: float
+    eval_period: pydantic.NonNegativeInt
+    stall_seconds: pydantic.NonNegativeFloat
+    # Every setting in force, for the run's config.gin.
+    gin_text: str
 
-    def __post_init__(self) -> None:
-        if min(self.log_period, self.save_period, self.eval_period + 1) < 1:
-            raise UserError("logging and saving need a period of at least 1 step, evaluating of 0")
-        if self.stall_seconds < 0:
-            raise UserError("STALL_SECONDS cannot be negative")
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(user_path(self.model_dir))
 
 
 class State(NamedTuple):
-    """Both are nested dictionaries of 32-bit arrays, so that a checkpoint names no class."""
+    """Both are nested dictionaries of arrays, so that a checkpoint names no class."""
 
     weights: dict[str, jax.Array]
     optimizer: dict[str, Any]

@@ -9,57 +9,56 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 import jax
 from etils import epath
 
 from unifiedqa_v2.errors import Interrupted, Outage, UserError
-from unifiedqa_v2.locations import user_path
-from unifiedqa_v2.model.formats.run import GIN_FILE
-from unifiedqa_v2.runtime import hosts, watchdog
+from unifiedqa_v2.runtime import hosts, startup, watchdog
 from unifiedqa_v2.runtime.progress import progress as progress_bar
+from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.files import is_remote
-from unifiedqa_v2.storage.locks import claim
 from unifiedqa_v2.storage.retries import pauses
-from unifiedqa_v2.training import folder
-from unifiedqa_v2.training.checkpoints import Checkpoints, Progress, is_finite
+from unifiedqa_v2.storage.run_folder import GIN_FILE, MANIFEST, OWN_FILES
 from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule, State
 from unifiedqa_v2.training.records import Records
+from unifiedqa_v2.training.saving import Progress, Saver, is_finite
 
+_Job = TypeVar("_Job", bound=Job)
 _log = logging.getLogger(__name__)
 
 
-def train(job: Job, schedule: Schedule, gin_config: str) -> None:
+def train(make_job: Callable[[], _Job], schedule: Schedule) -> _Job:
     """Trains to the job's last step, from the folder's newest checkpoint if it has one."""
-    run = user_path(schedule.model_dir)
-    folder.manifest_to_resume(run)  # Someone else's folder must not even get a lock.
+    run = schedule.run
+    outputs.check_manifest(run.path, MANIFEST, OWN_FILES)
+    startup.start()
+    job = make_job()
     with contextlib.ExitStack() as stack:
         on_cpu = jax.default_backend() == "cpu"
         stack.enter_context(watchdog.watching(schedule.stall_seconds, on_cpu=on_cpu))
         watchdog.report("waiting for the run folder and the other processes")
-        hosts.lead_does(lambda: stack.enter_context(claim(run)))
-        _check_hosts_agree(job, run)
-        if before := hosts.together(lambda: folder.manifest_to_resume(run)):
-            folder.check_unchanged(run, before, job.manifest)
-        kept = sorted({*schedule.kept_steps, *(folder.kept_steps(run, before) if before else ())})
+        hosts.lead_does(lambda: stack.enter_context(run.claim()))
+        _check_hosts_agree(job, run.path)
+        resumes = hosts.together(lambda: run.manifest_to_resume(job.manifest))
+        kept = sorted({*schedule.kept_steps, *(run.kept_steps() if resumes else ())})
 
-        checkpoints = Checkpoints(run, kept)
-        state, progress = checkpoints.restore(job.abstract_state) or (None, Progress())
+        saver = Saver(run, kept)
+        state, progress = saver.restore(job.abstract_state) or (None, Progress())
         if progress.step >= job.steps:
             _log.info("%s is already at step %d, and stays as it is", run, progress.step)
-            return
-        files = job.files | {GIN_FILE: gin_config.encode()}
-        hosts.lead_does(
-            lambda: folder.write_description(
-                run, job.manifest, files, kept=kept, step=progress.step
-            )
-        )
+            return job
+        manifest = job.manifest | {"kept_steps": kept}
+        files = job.files | {GIN_FILE: schedule.gin_text.encode()}
+        hosts.lead_does(lambda: run.describe(manifest, files, progress.step))
         watchdog.report("loading the first weights")
-        trainer = _Trainer(job, schedule, checkpoints, state or job.initial_state(), progress)
+        trainer = _Trainer(job, schedule, saver, state or job.initial_state(), progress)
         del state  # The first step gives its memory away.
         if hosts.is_lead():
             trainer.records = stack.enter_context(contextlib.closing(Records(run, progress.step)))
         trainer.run()
+    return job
 
 
 def _check_hosts_agree(job: Job, run: epath.Path) -> None:
@@ -77,7 +76,7 @@ def _check_hosts_agree(job: Job, run: epath.Path) -> None:
 class _Trainer:
     job: Job
     schedule: Schedule
-    checkpoints: Checkpoints
+    saver: Saver
     state: State
     progress: Progress
     # Only the lead process has them.
@@ -103,7 +102,7 @@ class _Trainer:
         _log.info("Saved step %d in %s", self.progress.step, self.schedule.model_dir)
 
     def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
-        job, schedule, checkpoints = self.job, self.schedule, self.checkpoints
+        job, schedule, saver = self.job, self.schedule, self.saver
         steps = range(self.progress.step + 1, job.steps + 1)
         pending: list[tuple[Fed, Metrics]] = []
         for step, fed in zip(steps, job.batches(self.progress.position), strict=False):
@@ -112,12 +111,12 @@ class _Trainer:
             pending.append((fed, metrics))
             if step == steps[0]:
                 self.clock.restart()  # That call compiled the step, and has only now begun it.
-            checkpoints.advance()
+            saver.advance()
 
             last = step == job.steps
             evaluate = last or bool(schedule.eval_period and step % schedule.eval_period == 0)
-            needed = last or step in checkpoints.kept_steps
-            save = needed or step % schedule.save_period == 0 or bool(checkpoints.failure)
+            needed = last or step in saver.kept_steps
+            save = needed or step % schedule.save_period == 0 or bool(saver.failure)
             stop = False
             # The host stays a step ahead, so that the devices never wait for it.
             while len(pending) > (0 if evaluate or save or stop else 1):
@@ -129,7 +128,7 @@ class _Trainer:
                     self._evaluate()
                 if save or stop:
                     flush = self.records.flush if self.records else lambda: None
-                    checkpoints.save(self.state, self.progress, flush, wait=needed or stop)
+                    saver.save(self.state, self.progress, flush, wait=needed or stop)
             if stop:
                 return
 
@@ -158,7 +157,7 @@ class _Trainer:
         if not self.schedule.eval_period:
             return
         # Or a save that is nearly done would stay incomplete all through the evaluation.
-        self.checkpoints.advance(wait=True)
+        self.saver.advance(wait=True)
         watchdog.report(f"evaluating step {self.progress.step}")
         scores = self.job.evaluate(self.state)
         if scores and self.records:
@@ -167,7 +166,7 @@ class _Trainer:
             self.records.add_evaluation(self.progress.step, scores)
 
     def _not_finite(self, what: str) -> UserError:
-        self.checkpoints.advance(wait=True)  # The one on its way to the disk is good.
+        self.saver.advance(wait=True)  # The one on its way to the disk is good.
         return UserError(
             f"step {self.progress.step} is not finite ({what}); "
             "stopped, with the checkpoints before it kept as they are"

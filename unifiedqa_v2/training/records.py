@@ -3,7 +3,7 @@
 Each file has a thread of its own, so no failure or delay in writing one reaches the run.
 """
 
-import contextlib
+import functools
 import json
 import logging
 import os
@@ -19,9 +19,9 @@ from tensorboardX import summary
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import masked_crc32c
 
-from unifiedqa_v2.model.formats.run import EVALUATIONS_FILE, METRICS_FILE, TENSORBOARD
-from unifiedqa_v2.storage.files import exists, is_remote, write_whole
+from unifiedqa_v2.storage.files import is_remote, write_whole
 from unifiedqa_v2.storage.retries import cause_of
+from unifiedqa_v2.storage.run_folder import EVALUATIONS_FILE, METRICS_FILE, TENSORBOARD, RunFolder
 
 _SECONDS_BETWEEN_UPLOADS = 60
 # Short enough to leave a preempted machine the time to finish its checkpoint.
@@ -31,14 +31,14 @@ _log = logging.getLogger(__name__)
 
 
 class Records:
-    def __init__(self, folder: epath.Path, step: int) -> None:
+    def __init__(self, run: RunFolder, step: int) -> None:
         """Cuts the records back to the step that the run resumes from."""
         self._metrics, self._evaluations = (
-            _GrowingFile(folder / name, lambda path: _lines_up_to(step, path))
+            _GrowingFile(run.path / name, functools.partial(_lines_up_to, step, run, name))
             for name in (METRICS_FILE, EVALUATIONS_FILE)
         )
         name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex[:8]}"
-        self._events = _GrowingFile(folder / TENSORBOARD / name, lambda _: _first_events(step))
+        self._events = _GrowingFile(run.path / TENSORBOARD / name, lambda: _first_events(step))
         self._files = (self._metrics, self._evaluations, self._events)
 
     def add_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -71,7 +71,7 @@ class Records:
 class _GrowingFile:
     """Keeps its content in memory, so a write that works makes up for all that failed before."""
 
-    def __init__(self, path: epath.Path, read_beginning: Callable[[epath.Path], bytes]) -> None:
+    def __init__(self, path: epath.Path, read_beginning: Callable[[], bytes]) -> None:
         self._path, self._read_beginning = path, read_beginning
         self._beginning: bytes | None = None
         self._added: list[bytes] = []
@@ -122,7 +122,7 @@ class _GrowingFile:
 
     def _write(self) -> None:
         if self._beginning is None:
-            self._beginning = self._read_beginning(self._path)
+            self._beginning = self._read_beginning()
         if (count := len(self._added)) == self._written:
             return
         # An object in a bucket cannot be appended to.
@@ -143,14 +143,8 @@ def _line(entry: Mapping[str, Any]) -> bytes:
     return json.dumps(entry).encode() + b"\n"
 
 
-def _lines_up_to(step: int, path: epath.Path) -> bytes:
-    kept = []
-    for line in path.read_bytes().splitlines() if step and exists(path) else ():
-        # A kill or a full disk leaves a line cut off.
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            if json.loads(line)["step"] <= step:
-                kept.append(line + b"\n")
-    return b"".join(kept)
+def _lines_up_to(step: int, run: RunFolder, name: str) -> bytes:
+    return b"".join(_line(x) for x in run.records(name) if x["step"] <= step) if step else b""
 
 
 def _first_events(step: int) -> bytes:

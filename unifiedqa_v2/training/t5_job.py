@@ -9,22 +9,19 @@ import jax
 import numpy as np
 from etils import epath
 
+from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.inference.unifiedqa import UnifiedQA
-from unifiedqa_v2.locations import user_path
+from unifiedqa_v2.inference.engine import Engine
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
-from unifiedqa_v2.model.formats.run import read_vocabulary
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import training_layout
 from unifiedqa_v2.model.loading import RELEASED, open_model
 from unifiedqa_v2.model.sharding import distribute, make_mesh
-from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import count_parameters, random_weights
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training import folder
+from unifiedqa_v2.qa.templates import template_named
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import load_data
 from unifiedqa_v2.training.feed import feed
@@ -42,14 +39,15 @@ _FEWEST_STEPS_IN_A_PASS = 8
 class T5Job:
     def __init__(self, config: TrainConfig) -> None:
         """Finds every mistake that can be found before the first step."""
-        startup.start()
         if not config.task_modules:
             config.data.sources("train")  # A wrong name should not wait for a model to download.
-        run = user_path(config.schedule.model_dir)
-        before = folder.manifest_to_resume(run)
+        origin = {"kind": "t5", "initial_checkpoint": _origin(config.initial_checkpoint)}
+        before = config.schedule.run.manifest_to_resume(origin)
         self.config = config
-        self.architecture, self.vocabulary, self.initial = _find_model(config, run, before)
-        self.data = load_data(config, self.vocabulary)
+        self.architecture, self.vocabulary, self.initial = _find_model(config, before)
+        named = before["template"] if before else getattr(self.initial, "template", None)
+        self.template = template_named(named)
+        self.data = load_data(config, self.vocabulary, self.template)
         self.validation = Validation(self.data.validation, config.eval_examples)
 
         machine = devices.Machine.of(jax.devices())
@@ -73,9 +71,9 @@ class T5Job:
         )
         self.files = {VOCABULARY_FILE: self.vocabulary.serialized}
         self.manifest = {
-            "kind": "t5",
+            **origin,
             "model": dataclasses.asdict(self.architecture),
-            "initial_checkpoint": _origin(config.initial_checkpoint),
+            "template": self.template.name,
             "vocabulary": self.vocabulary.fingerprint,
             "lengths": dataclasses.asdict(config.lengths),
             "batch_size": self.rows,
@@ -108,23 +106,20 @@ class T5Job:
     def evaluate(self, state: State) -> dict[str, float]:
         if not self.validation.samples:
             return {}
-        model = T5(self.architecture, state.weights, self.layout.execution)
-        return self.validation.scores(
-            UnifiedQA(model, self.mesh, self.vocabulary, self.config.lengths)
-        )
+        execution, lengths = self.layout.execution, self.config.lengths
+        engine = Engine(self.architecture, state.weights, execution, self.mesh, lengths)
+        return self.validation.scores(UnifiedQA(engine, self.vocabulary, self.template))
 
 
 def _find_model(
-    config: TrainConfig, run: epath.Path, before: dict[str, Any] | None
+    config: TrainConfig, before: dict[str, Any] | None
 ) -> tuple[T5Config, Vocabulary, StoredModel | None]:
     """The architecture, the vocabulary, and the weights to start from if they are needed."""
     initial, vocabulary_path = None, config.vocabulary_path
     if before:
         # A run that resumes has its own vocabulary and weights, and needs its first ones no more.
-        origin = _origin(config.initial_checkpoint)
-        folder.check_unchanged(run, before, {"kind": "t5", "initial_checkpoint": origin})
         architecture = config.architecture or T5Config(**before["model"])
-        vocabulary = _vocabulary(vocabulary_path) if vocabulary_path else read_vocabulary(run)
+        vocabulary = _vocabulary(vocabulary_path or config.schedule.run.path / VOCABULARY_FILE)
     elif config.initial_checkpoint:
         initial = open_model(config.initial_checkpoint)
         architecture = _agreed_architecture(config, initial)

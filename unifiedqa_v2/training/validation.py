@@ -2,28 +2,30 @@
 
 import heapq
 import random
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import Any
 
 from unifiedqa_v2.datasets.sources import Source
-from unifiedqa_v2.evaluation.predictions import predict
-from unifiedqa_v2.inference.unifiedqa import UnifiedQA
+from unifiedqa_v2.evaluation.scorers import LevyScorer, PaperScorer, Scorer, score_sample
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.runtime import watchdog
 
 
 class Validation:
-    def __init__(self, sources: Sequence[Source], most: int) -> None:
-        samples = ((source, _sample(source, most)) for source in sources)
-        self.samples = [(source, examples) for source, examples in samples if examples]
+    def __init__(self, held_out: Iterable[tuple[Source, Scorer]], most: int) -> None:
+        samples = ((source.name, scorer, _sample(source, most)) for source, scorer in held_out)
+        self.samples = [sample for sample in samples if sample[2]]
 
-    def scores(self, model: UnifiedQA) -> dict[str, float]:
-        """Each task's own metric, from 0 to 100."""
+    def scores(self, model: Any) -> dict[str, float]:
+        """Each task's score. For another project's task, each of its metrics as `TASK/METRIC`."""
         scores = {}
-        for source, examples in self.samples:
-            watchdog.report(f"evaluating {source.name}")
-            predictions = predict(model, examples, source.card)
-            scores[source.name] = 100 * statistics.fmean(p.score or 0.0 for p in predictions)
+        for name, scorer, examples in self.samples:
+            watchdog.report(f"evaluating {name}")
+            metrics = score_sample(scorer, model, examples)
+            if isinstance(scorer, (PaperScorer, LevyScorer)):
+                scores[name] = next(iter(metrics.values()))
+            else:
+                scores |= {f"{name}/{metric}": value for metric, value in metrics.items()}
         return scores
 
 

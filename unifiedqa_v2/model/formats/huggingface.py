@@ -1,12 +1,11 @@
 """Hugging Face folders and repositories, in and out."""
 
-import contextlib
 import json
 import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -19,11 +18,16 @@ from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.formats.torch_pickle import TorchFile
 from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import weight_specs
+from unifiedqa_v2.storage.damage import reading
 
 # Gives the local path of one of a model's files, or None if it has no such file.
 Fetch = Callable[[str], Path | None]
 
+_Part = TypeVar("_Part")
+
 CONFIG_FILE = "config.json"
+# transformers keeps a key that it does not know, so the template outlasts fine-tuning there.
+_TEMPLATE_KEY = "uqa_template"
 _SHARD_BYTES = 2 * 10**9
 _SENTINELS = 100
 _FLOATS = ("F16", "BF16", "F32", "F64")
@@ -96,8 +100,7 @@ _OPENERS: dict[str, type[_WeightFile]] = {
 
 def open_huggingface(source: str, at_hand: Fetch, fetch: Fetch) -> StoredModel:
     """Calls `fetch`, which may download, only if the files `at_hand` are not enough."""
-    with _naming_damage(path := _require(source, fetch, CONFIG_FILE)):
-        settings = {**json.loads(path.read_bytes())}
+    settings = _read_json(_require(source, fetch, CONFIG_FILE), dict)
     config = _config(source, settings)
     files: dict[str, _WeightFile] = {}
     shapes: dict[str, tuple[int, ...]] = {}
@@ -125,7 +128,13 @@ def open_huggingface(source: str, at_hand: Fetch, fetch: Fetch) -> StoredModel:
             return file.read(names[name], index)
         return file.read(names[name], index[::-1]).T
 
-    return StoredModel(config=config, vocabulary=_vocabulary(source, at_hand, fetch), read=read)
+    return StoredModel(
+        source=source,
+        config=config,
+        vocabulary=_vocabulary(source, at_hand, fetch),
+        template=str(settings[_TEMPLATE_KEY]) if settings.get(_TEMPLATE_KEY) else None,
+        read=read,
+    )
 
 
 def _config(source: str, settings: dict[str, Any]) -> T5Config:
@@ -171,8 +180,7 @@ def _shard_names(name: str, fetch: Fetch) -> list[str]:
     if fetch(name):
         return [name]
     if index := fetch(f"{name}.index.json"):
-        with _naming_damage(index):
-            return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
+        return _read_json(index, lambda found: sorted({*map(str, found["weight_map"].values())}))
     return []
 
 
@@ -185,8 +193,7 @@ def _vocabulary(source: str, at_hand: Fetch, fetch: Fetch) -> Vocabulary:
         if path := find("tokenizer.json"):
             standard = hub.standard_vocabulary()
             pieces = standard.processor.id_to_piece(list(range(len(standard.processor))))
-            with _naming_damage(path):
-                listed = [piece for piece, _ in json.loads(path.read_bytes())["model"]["vocab"]]
+            listed = _read_json(path, lambda found: [piece for piece, _ in found["model"]["vocab"]])
             if listed[: len(pieces)] == pieces:
                 return standard
     raise UserError(f"{source} has no {VOCABULARY_FILE}: copy it from the model it was made from")
@@ -198,14 +205,9 @@ def _require(source: str, fetch: Fetch, filename: str) -> Path:
     raise UserError(f"{source} has no {filename}")
 
 
-@contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
-    except (LookupError, TypeError, AttributeError):
-        raise UserError(f"{path} is not laid out as transformers writes it") from None
+def _read_json(path: Path, pick: Callable[[Any], _Part]) -> _Part:
+    or_other = ", or not laid out as transformers writes it"
+    return reading(path, lambda: pick(json.loads(path.read_bytes())), or_other)
 
 
 def write_huggingface(model: StoredModel, folder: Path) -> None:
@@ -216,7 +218,7 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
         suffix = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
         tensors = {}
         for name in names:
-            weight = model.read(name, ())
+            weight = model.weight(name)
             weight = weight if name == _EMBEDDING else weight.T
             tensors[_their_name(name)] = np.ascontiguousarray(weight, np.float32)
         filename = f"model{suffix}.safetensors"
@@ -224,7 +226,7 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
         weight_map |= dict.fromkeys(tensors, filename)
 
     documents: dict[str, Any] = {
-        CONFIG_FILE: config_to_json(model.config),
+        CONFIG_FILE: config_to_json(model.config) | {_TEMPLATE_KEY: model.template},
         "tokenizer_config.json": {
             "tokenizer_class": "T5Tokenizer",
             "extra_ids": min(_SENTINELS, model.config.vocab_size - len(model.vocabulary.processor)),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.model.weights import SliceReader, Weights, stream_weights
 from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.storage.run_folder import checksum
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,8 @@ class StoredModel:
     source: str = "the model"
     config: T5Config
     vocabulary: Vocabulary
+    # The name of its `Template`, if it gives one.
+    template: str | None = None
     # Takes the names and shapes of `weight_specs`, whatever the format's own are.
     read: SliceReader
     # Only a run has these: each weight's checksum, what it was trained with, and how far.
@@ -58,11 +60,6 @@ def finite(weight: np.ndarray, name: str, source: object) -> np.ndarray:
     if not np.isfinite(weight).all():
         raise Damage(f"{source} cannot be used: {name} holds values that are not finite")
     return weight
-
-
-def checksum(array: Any) -> Any:
-    """The wrapping sum of an array's bits, which is the same however the array is sharded."""
-    return array.view(np.uint32).sum(dtype=np.uint32)
 
 
 def _own_sum(name: str, weight: jax.Array, sums: Mapping[tuple[str, str], int]) -> np.uint32:

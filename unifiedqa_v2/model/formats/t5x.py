@@ -26,13 +26,15 @@ from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.model.weights import weight_specs
 from unifiedqa_v2.storage.damage import reading
-from unifiedqa_v2.storage.files import absolute, is_remote
+from unifiedqa_v2.storage.files import absolute, exists, is_remote, names_in, read_bytes
+from unifiedqa_v2.storage.run_folder import COMMIT_FILE
 
 CHECKPOINT_NAME = re.compile(r"checkpoint_(\d+)")
 _FORMAT_VERSION = 3
 _LARGE_CHUNK = 2**26
 _MSGPACK_FILE = "checkpoint"
 _ORBAX_FILE = "state/_METADATA"
+_TEMPLATE_FILE = "template.txt"
 _OR_OTHER = ", or not a t5x checkpoint"
 # t5x's network has no setting for these, so they must have T5's values.
 _FIXED = ("relative_buckets", "relative_max_distance", "norm_epsilon")
@@ -42,19 +44,23 @@ def find_checkpoint(path: epath.Path) -> epath.Path | None:
     """`path` if it is a checkpoint, or else the newest whole one in it."""
     if _is_checkpoint(path):
         return path
-    inside = [folder for folder in path.glob("checkpoint_*") if _step(folder) is not None]
+    inside = [path / name for name in names_in(path) if CHECKPOINT_NAME.fullmatch(name)]
     inside.sort(key=lambda folder: _step(folder) or 0, reverse=True)
     return next(filter(_is_checkpoint, inside), None)
 
 
 def find_vocabulary(path: epath.Path) -> epath.Path | None:
     """t5x stores no vocabulary. Our exports and gin files leave one beside the checkpoints."""
-    folders = [path] if _step(path) is None else [path, path.parent]
-    return next((file for f in folders if (file := f / VOCABULARY_FILE).exists()), None)
+    return _beside(path, VOCABULARY_FILE)
 
 
 def is_orbax(checkpoint: epath.PathLike) -> bool:
-    return epath.Path(checkpoint, _ORBAX_FILE).exists()
+    return exists(epath.Path(checkpoint, _ORBAX_FILE))
+
+
+def _beside(path: epath.Path, name: str) -> epath.Path | None:
+    folders = [path] if _step(path) is None else [path, path.parent]
+    return next(filter(exists, (folder / name for folder in folders)), None)
 
 
 def _step(folder: epath.Path) -> int | None:
@@ -63,10 +69,10 @@ def _step(folder: epath.Path) -> int | None:
 
 def _is_checkpoint(folder: epath.Path) -> bool:
     if is_orbax(folder):
-        import orbax.checkpoint as ocp
-
-        return ocp.path.step.is_path_finalized(folder)
-    return (folder / _MSGPACK_FILE).exists()
+        # Orbax marks a finished checkpoint in a bucket, and on a disk renames it.
+        is_draft = ".orbax-checkpoint-tmp" in folder.name
+        return exists(folder / COMMIT_FILE) if is_remote(folder) else not is_draft
+    return exists(folder / _MSGPACK_FILE)
 
 
 def open_t5x(checkpoint: epath.Path) -> StoredModel:
@@ -78,17 +84,19 @@ def open_t5x(checkpoint: epath.Path) -> StoredModel:
     def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
         return reading(checkpoint, lambda: arrays[name][index].read().result(), _OR_OTHER)
 
+    template = _beside(checkpoint, _TEMPLATE_FILE)
     return StoredModel(
         source=str(checkpoint),
         config=config,
         vocabulary=_vocabulary(checkpoint, config),
+        template=read_bytes(template).decode().strip() if template else None,
         read=read,
         step=_step(checkpoint),
     )
 
 
 def _msgpack_arrays(checkpoint: epath.Path) -> dict[str, tensorstore.TensorStore]:
-    content = (checkpoint / _MSGPACK_FILE).read_bytes()
+    content = read_bytes(checkpoint / _MSGPACK_FILE)
     if content.startswith(b"model_checkpoint_path"):
         raise UserError(
             f"{checkpoint} is a TensorFlow checkpoint; convert it with t5x's convert_tf_checkpoint"
@@ -113,7 +121,7 @@ def _msgpack_arrays(checkpoint: epath.Path) -> dict[str, tensorstore.TensorStore
 
 
 def _orbax_arrays(checkpoint: epath.Path) -> dict[str, tensorstore.TensorStore]:
-    metadata = json.loads((checkpoint / _ORBAX_FILE).read_bytes())
+    metadata = json.loads(read_bytes(checkpoint / _ORBAX_FILE))
     database = {"driver": "ocdbt", "base": _key_value_store(checkpoint / "state")}
     stores = {}
     for entry in metadata["tree_metadata"].values():
@@ -223,8 +231,10 @@ def write_t5x(model: StoredModel, folder: Path) -> None:
     )
     # In a bucket, t5x's Orbax takes any folder without this file for a failed save, and deletes it.
     for written in [checkpoint, *checkpoint.glob("target.*")]:
-        (written / "commit_success.txt").touch()
+        (written / COMMIT_FILE).touch()
     (folder / VOCABULARY_FILE).write_bytes(model.vocabulary.serialized)
+    if model.template:
+        (folder / _TEMPLATE_FILE).write_text(model.template)
     macros = [f"{name.upper()} = {value!r}\n" for name, value in architecture.items()]
     (folder / "model.gin").write_text("".join(macros))
 

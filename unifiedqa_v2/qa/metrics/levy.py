@@ -1,7 +1,8 @@
 """The scores of Levy et al. (2017), in which a correct "no answer" counts for nothing."""
 
-import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND
 from unifiedqa_v2.qa.metrics.squad import WITHOUT_PUNCTUATION
@@ -16,25 +17,12 @@ def answer_words(answer: str | None) -> frozenset[str]:
     return frozenset(answer.lower().translate(WITHOUT_PUNCTUATION).split()) - _IGNORED
 
 
-@dataclasses.dataclass
-class Tally:
+class Counts(NamedTuple):
     rows: int = 0
     positives: int = 0
     answered: int = 0
     true_positives: int = 0
     true_negatives: int = 0
-
-    def add(self, prediction: str | None, answers: Sequence[str]) -> None:
-        """Any of `answers` will do. A row that has none is unlabelled, and is not counted."""
-        if not answers:
-            return
-        said = answer_words(prediction)
-        golds = [words for words in map(answer_words, answers) if words]
-        self.rows += 1
-        self.positives += bool(golds)
-        self.answered += bool(said)
-        self.true_positives += said in golds
-        self.true_negatives += not said and not golds
 
     def scores(self) -> dict[str, float]:
         """From 0 to 100. Where all rows are negatives, accuracy is the share left unanswered."""
@@ -46,7 +34,24 @@ class Tally:
         }
 
     def to_json(self) -> dict[str, float]:
-        return self.scores() | dataclasses.asdict(self)
+        return self.scores() | self._asdict()
+
+
+# There are few kinds of row, so millions of them take no more memory than their list.
+_one_of_a_kind = functools.cache(Counts)
+
+
+def count(prediction: str | None, answers: Sequence[str]) -> Counts:
+    """Of one row. Any of `answers` will do. A row that has none is unlabelled, and not counted."""
+    if not answers:
+        return Counts()
+    said, golds = answer_words(prediction), [words for words in map(answer_words, answers) if words]
+    facts = (True, bool(golds), bool(said), said in golds, not said and not golds)
+    return _one_of_a_kind(*map(int, facts))
+
+
+def total(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*counts, strict=True)))
 
 
 def _percent(part: int, whole: int) -> float:

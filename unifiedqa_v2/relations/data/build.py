@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import logging
 from collections.abc import Iterable, Iterator
 
@@ -18,12 +17,12 @@ from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_neg
 from unifiedqa_v2.relations.data.no_answer_found import with_token
 from unifiedqa_v2.relations.data.sampling import Rows, sample, split_by
 from unifiedqa_v2.storage import outputs
-from unifiedqa_v2.storage.files import move, write_whole
+from unifiedqa_v2.storage.files import move
+from unifiedqa_v2.storage.manifests import Manifest, read_manifest, write_manifest
 
-FORMAT_VERSION = 1
+_RECORD = Manifest("relations_fold.json", version=1, key="fold", writer="uqa relations build")
 # The suffix of each sample's task, and its training rows.
 AMOUNTS = {"1k": 10**3, "10k": 10**4, "100k": 10**5, "1m": 10**6}
-_RECORD_FILE = "relations_fold.json"
 _DRAFT = ".relations.incomplete"
 
 _log = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ class Builder:
             raise UserError(f"--uwre {uwre}: there is no such file or folder")
         if squad and not squad.is_dir():
             raise UserError(f"--squad {squad} is not a folder")
-        outputs.check_manifest(self.data_dir, _RECORD_FILE, "fold", [], "uqa relations build")
+        outputs.check_manifest(self.data_dir, _RECORD, [])
         self._refuse_another_fold()
         self._squad(squad)
         # Built aside, so that a bad file or Ctrl-C leaves the earlier build as it was.
@@ -70,18 +69,17 @@ class Builder:
         # All go first, since any split of the earlier build could overlap with the new ones.
         for split in splits:
             prepared.path(*split, self.data_dir).unlink(missing_ok=True)
-        record = {"format_version": FORMAT_VERSION, "fold": self.fold, "seed": self.seed}
-        write_whole(self.data_dir / _RECORD_FILE, json.dumps(record).encode())
+        write_manifest(self.data_dir, _RECORD, {"fold": self.fold, "seed": self.seed})
         for split in splits:
             if (path := prepared.path(*split, draft)).exists():
                 move(path, prepared.path(*split, self.data_dir))
 
     def _refuse_another_fold(self) -> None:
         """One fold's test relations are another's training data, and so with seeds."""
-        path = self.data_dir / _RECORD_FILE
+        path = self.data_dir / _RECORD.file
         if not path.exists() or not prepared.is_prepared("uwre_relation", "test", self.data_dir):
             return
-        before = json.loads(path.read_bytes())
+        before = read_manifest(self.data_dir, _RECORD)
         if (before["fold"], before["seed"]) != (self.fold, self.seed):
             raise UserError(
                 f"{self.data_dir} holds fold {before['fold']} with seed {before['seed']}; "

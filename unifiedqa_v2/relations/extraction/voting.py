@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from unifiedqa_v2.answering.answers import Answer, Answerer
 from unifiedqa_v2.datasets.sentences import sentence_spans
-from unifiedqa_v2.inference.answers import Answer
 from unifiedqa_v2.qa.example import PLACEHOLDER, Example, Format
 from unifiedqa_v2.qa.metrics.levy import answer_words
-from unifiedqa_v2.relations.answering import Answerer
 from unifiedqa_v2.relations.extraction.files import Entity, Fact
 
 _Span = tuple[int, int]

@@ -1,6 +1,5 @@
 """Draws the grid's results as the paper's tables and figures."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from etils import epath
 
 from unifiedqa_v2.evaluation import plots
+from unifiedqa_v2.evaluation.results import RELATIONS_REPORT_FILE
 from unifiedqa_v2.evaluation.tables import Table, markdown, show
 from unifiedqa_v2.relations.data.build import AMOUNTS
 from unifiedqa_v2.relations.grid.runs import (
@@ -18,13 +18,14 @@ from unifiedqa_v2.relations.grid.runs import (
     SQUAD_WITH_TOKEN,
     ZERO_SHOT,
 )
-from unifiedqa_v2.relations.report import NOTES, REPORT_FILE, SCORES, table, write_report
+from unifiedqa_v2.relations.report import NOTES, SCORES, table, write_report
 from unifiedqa_v2.runtime import hosts
 from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.files import write_whole
+from unifiedqa_v2.storage.manifests import Manifest, write_manifest
 
-FORMAT_VERSION = 1
-_GRID_FILE, _TABLES_FILE = "grid.json", "tables.md"
+_MANIFEST = Manifest("grid.json", version=1, key="runs", writer="uqa relations grid")
+_TABLES_FILE = "tables.md"
 
 _Result = dict[str, Any]
 _F1, _ACCURACY = ("precision", "recall", "f1"), ("accuracy",)
@@ -50,16 +51,19 @@ _FIGURES = (
 
 
 def check_owned(out: epath.Path) -> None:
-    names = [_TABLES_FILE, REPORT_FILE, *(f"figure{number}.svg" for number, *_ in _FIGURES)]
-    outputs.check_manifest(out, _GRID_FILE, "runs", names, "uqa relations grid")
+    names = [
+        _TABLES_FILE,
+        RELATIONS_REPORT_FILE,
+        *(f"figure{number}.svg" for number, *_ in _FIGURES),
+    ]
+    outputs.check_manifest(out, _MANIFEST, names)
 
 
 def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
     if not hosts.is_lead():
         return
     # First, as it is what marks the other files as ours.
-    stored = {"format_version": FORMAT_VERSION, "runs": results}
-    write_whole(out / _GRID_FILE, json.dumps(stored, indent=2).encode())
+    write_manifest(out, _MANIFEST, {"runs": results})
     tables = [
         _table(title, (run for run in results if run["data"] in data), test, scores)
         for title, data, test, scores in _TABLES
@@ -75,7 +79,7 @@ def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
         write_whole(out / f"figure{number}.svg", figures[title].encode())
     write_whole(out / _TABLES_FILE, markdown(tables, NOTES).encode())
     write_report(out, "Relation extraction through question answering", tables, figures)
-    show(tables, [f"The report, with the figures, is {out / REPORT_FILE}"])
+    show(tables, [f"The report, with the figures, is {out / RELATIONS_REPORT_FILE}"])
 
 
 def _series(results: Iterable[_Result], prefix: str) -> list[_Result]:

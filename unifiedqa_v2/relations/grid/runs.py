@@ -1,9 +1,8 @@
 """Trains and evaluates every model of the grid, and skips what is done."""
 
 import dataclasses
-import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -11,11 +10,15 @@ from etils import epath
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import mixtures, prepared
 from unifiedqa_v2.datasets.sources import Selection
-from unifiedqa_v2.model.formats.run import saved_steps
+from unifiedqa_v2.evaluation.config import EvalConfig
+from unifiedqa_v2.evaluation.results import RELATIONS
 from unifiedqa_v2.relations import evaluation
 from unifiedqa_v2.relations.data.build import AMOUNTS
-from unifiedqa_v2.relations.models.reader import Reader
-from unifiedqa_v2.relations.training.launch import train_reader
+from unifiedqa_v2.relations.training.config import ReaderTraining
+from unifiedqa_v2.relations.training.job import ReaderJob
+from unifiedqa_v2.runtime import hosts
+from unifiedqa_v2.storage.manifests import read_manifest
+from unifiedqa_v2.training import loop
 
 ZERO_SHOT, ENTITIES, CHALLENGE = "uwre_relation", "uwre_entity", "uwre_challenge"
 SQUAD, SQUAD_WITH_TOKEN = "squad_negatives", "squad_no_answer_found"
@@ -35,19 +38,20 @@ class Run(NamedTuple):
 class Grid:
     out: epath.Path
     data_dir: str | None = None
-    gin_files: Sequence[str] = ()
-    gin_bindings: Sequence[str] = ()
+    # Gives a reader's settings, with these gin macros set.
+    configure: Callable[[str, dict[str, object]], ReaderTraining]
 
     def run(self) -> list[dict[str, Any]]:
         """For each run: its model, data, size and scores."""
         runs = list(self.runs())
-        # Nothing should be found missing after hours of training.
+        # Nothing should be found missing or mistaken after hours of training.
+        configs = [*map(self._config, runs)]
         self._selection([run.data for run in runs]).sources("train")
         self._selection([ZERO_SHOT, ENTITIES, CHALLENGE]).sources("test")
         results = []
-        for number, run in enumerate(runs, 1):
+        for number, (run, config) in enumerate(zip(runs, configs, strict=True), 1):
             _log.info("Run %d of %d: %s on %s", number, len(runs), run.model, run.data)
-            results.append(self._train_and_evaluate(run))
+            results.append(self._train_and_evaluate(run, config))
         return results
 
     def runs(self) -> Iterator[Run]:
@@ -63,16 +67,14 @@ class Grid:
                 for data in ("uwre", "squad_and_uwre", "squad_and_uwre_plus"):
                     yield Run(LEVY_MODEL, f"{data}_{amount}", known_relations)
 
-    def _train_and_evaluate(self, run: Run) -> dict[str, Any]:
+    def _config(self, run: Run) -> ReaderTraining:
         folder = self.out / "runs" / f"{run.model}-{run.data}"
-        macros = {
-            "MODEL_DIR": str(folder),
-            "MIXTURE_OR_TASK_NAME": run.data,
-            "DATA_DIR": self.data_dir,
-        }
-        job = train_reader(run.model, self.gin_files, self.gin_bindings, macros)
+        macros: dict[str, object] = {"MODEL_DIR": str(folder), "DATA_DIR": self.data_dir}
+        return self.configure(run.model, macros | {"MIXTURE_OR_TASK_NAME": run.data})
 
-        step = saved_steps(folder)[-1]
+    def _train_and_evaluate(self, run: Run, config: ReaderTraining) -> dict[str, Any]:
+        job = loop.train(lambda: ReaderJob(config), config.schedule)
+        folder, step = config.schedule.run.path, config.schedule.run.saved_steps()[-1]
         data_dir = locations.data_dir(self.data_dir)
         uwre = [task for task in mixtures.members(run.data) if task.startswith("uwre")]
         return {
@@ -86,13 +88,16 @@ class Grid:
         }
 
     def _scores(self, run: Run, folder: epath.Path, out: epath.Path) -> dict[str, Any]:
-        sources = self._selection(run.tests).sources("test")
-        if (path := out / evaluation.RESULTS_FILE).exists():
-            before = json.loads(path.read_bytes())
-            scored = {name: task["data"] for name, task in before["tasks"].items()}
-            if scored == {source.name: source.fingerprint() for source in sources}:
-                return before["tasks"]
-        return evaluation.evaluate(lambda: Reader.load(folder), str(folder), sources, out)["tasks"]
+        tests = self._selection(run.tests)
+        wanted = {source.name: source.fingerprint() for source in tests.sources("test")}
+        before = read_manifest(out, RELATIONS)["tasks"] if (out / RELATIONS.file).exists() else {}
+        if hosts.lead_says({name: task["data"] for name, task in before.items()} != wanted):
+            evaluation.evaluate(
+                EvalConfig(
+                    model=str(folder), data=tests, split="test", output_dir=str(out), overwrite=True
+                )
+            )
+        return read_manifest(out, RELATIONS)["tasks"] if hosts.is_lead() else {}
 
     def _selection(self, names: Sequence[str]) -> Selection:
         return Selection(names=names, data_dir=self.data_dir)

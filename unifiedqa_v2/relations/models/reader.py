@@ -12,8 +12,9 @@ from etils import epath
 from flax import traverse_util
 from jax.sharding import Mesh
 
-from unifiedqa_v2.inference.answers import Answer, best_supported
-from unifiedqa_v2.model.formats import run as runs
+from unifiedqa_v2.answering.answers import Answer, best_supported
+from unifiedqa_v2.model.devices import describe_devices
+from unifiedqa_v2.model.formats.run import SavedWeights
 from unifiedqa_v2.model.formats.stored import finite
 from unifiedqa_v2.model.sharding import MeshShape, distribute, make_mesh, sharding
 from unifiedqa_v2.qa.example import Example
@@ -24,7 +25,7 @@ from unifiedqa_v2.relations.models.fastqa import FastQA
 from unifiedqa_v2.relations.models.features import Inputs, Window, make_inputs, windows
 from unifiedqa_v2.relations.models.spans import Best, Pointers, best_span
 from unifiedqa_v2.relations.models.words import WORD, Words
-from unifiedqa_v2.runtime import startup
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 Network = BiDAF | FastQA
 Weights = dict[str, jax.Array]
@@ -64,6 +65,12 @@ def _best(network: Network, mesh: Mesh, weights: Weights, inputs: Inputs, frozen
     return jax.lax.with_sharding_constraint(best, sharding(mesh))
 
 
+def reader_run(model: epath.Path) -> RunFolder | None:
+    """The run that this model is of, if it is a reader."""
+    run = RunFolder.containing(model)
+    return run if run and run.manifest()["kind"] != "t5" else None
+
+
 class Reader:
     def __init__(self, config: ReaderConfig, words: Words, weights: Weights) -> None:
         self.config, self.words, self.weights = config, words, weights
@@ -74,16 +81,17 @@ class Reader:
     @classmethod
     def load(cls, path: epath.Path) -> "Reader":
         """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
-        startup.join_processes()
-        startup.keep_compilations()
-        run = runs.run_folder(path) or path
-        manifest = runs.read_manifest(run)
+        run = RunFolder.containing(path) or RunFolder(path)
+        manifest = run.manifest()
         words = Words.from_run(run, manifest["vocabulary"])
         mesh = data_mesh()
-        saved = runs.SavedWeights(run, path)
+        saved = SavedWeights(run, path)
         arrays = {name: finite(saved.read(name), name, saved.folder) for name in saved.checksums}
         weights = {name: distribute(array, mesh) for name, array in arrays.items()}
         return cls(ReaderConfig(**manifest["model"]), words, weights)
+
+    def describe(self) -> str:
+        return f"{describe_devices()} in float32"
 
     def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]:
         """Answers in input order. A long context is read in windows."""

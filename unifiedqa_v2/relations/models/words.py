@@ -10,12 +10,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from etils import epath
 
 from unifiedqa_v2.datasets.user_files.source import error_at, read_lines
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER_FOUND
-from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 WORD = re.compile(r"\w+|[^\w\s]")
 WORDS_FILE, VECTORS_FILE = "words.json", "vectors.npy"
@@ -69,11 +68,8 @@ class Words:
         return cls([*_SPECIAL, *words], np.stack(vectors))
 
     @classmethod
-    def from_run(cls, run: epath.Path, fingerprint: str) -> "Words":
-        files = {
-            name: reading(run / name, (run / name).read_bytes)
-            for name in (WORDS_FILE, VECTORS_FILE)
-        }
+    def from_run(cls, run: RunFolder, fingerprint: str) -> "Words":
+        files = {name: run.read(name) for name in (WORDS_FILE, VECTORS_FILE)}
         if files_fingerprint(files) != fingerprint:
             raise UserError(f"{run}: {WORDS_FILE} or {VECTORS_FILE} is damaged")
         return cls(json.loads(files[WORDS_FILE]), np.load(io.BytesIO(files[VECTORS_FILE])))

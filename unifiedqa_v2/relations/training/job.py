@@ -7,29 +7,25 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from unifiedqa_v2.locations import user_path
+from unifiedqa_v2.evaluation.scorers import LevyScorer
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.sharding import distribute, sharding
-from unifiedqa_v2.relations.evaluation import tally
 from unifiedqa_v2.relations.models.features import make_inputs, training_window
 from unifiedqa_v2.relations.models.reader import Reader, data_mesh, make_network
 from unifiedqa_v2.relations.models.words import Words, files_fingerprint
 from unifiedqa_v2.relations.training.config import ReaderTraining
 from unifiedqa_v2.relations.training.rows import Row, Rows
 from unifiedqa_v2.relations.training.step import Batch, initial_state, train_step
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training import folder
 from unifiedqa_v2.training.job import Fed, Metrics, State
 from unifiedqa_v2.training.validation import Validation
 
 
 class ReaderJob:
     def __init__(self, config: ReaderTraining) -> None:
-        startup.start()
         self.config = config
         self.rows = Rows(config.data.sources("train"))
         held_out = config.data.prepared_sources("validation") if config.schedule.eval_period else []
-        self.validation = Validation(held_out, config.eval_examples).samples
+        self.validation = Validation(((x, LevyScorer()) for x in held_out), config.eval_examples)
         self.steps = config.steps or math.ceil(config.epochs * len(self.rows) / config.batch_size)
         settings: dict[str, object] = {
             "kind": config.model.architecture,
@@ -78,18 +74,12 @@ class ReaderJob:
 
     def evaluate(self, state: State) -> dict[str, float]:
         """Levy's F1."""
-        reader = Reader(self.config.model, self.words, state.weights)
-        return {
-            source.name: tally(reader, examples).overall.scores()["f1"]
-            for source, examples in self.validation
-        }
+        return self.validation.scores(Reader(self.config.model, self.words, state.weights))
 
     def _words(self, settings: dict[str, object]) -> Words:
         config = self.config
-        run = user_path(config.schedule.model_dir)
-        if before := folder.manifest_to_resume(run):
-            folder.check_unchanged(run, before, settings)
-            return Words.from_run(run, before["vocabulary"])
+        if before := config.schedule.run.manifest_to_resume(settings):
+            return Words.from_run(config.schedule.run, before["vocabulary"])
         if config.glove_path:
             return Words.from_glove(
                 config.glove_path, config.vocabulary_size, config.model.word_size

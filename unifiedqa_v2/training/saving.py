@@ -10,7 +10,6 @@ the lead merges them and marks the checkpoint complete.
 import asyncio
 import concurrent.futures
 import dataclasses
-import json
 import logging
 import threading
 import time
@@ -20,20 +19,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
-from etils import epath
 
 from unifiedqa_v2.errors import Damage, Outage
-from unifiedqa_v2.model.formats import run as runs
-from unifiedqa_v2.model.formats.stored import checksum
 from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.storage.damage import check_reachable, reading
-from unifiedqa_v2.storage.files import absolute, is_remote, move
-from unifiedqa_v2.storage.retries import cause_of, pauses, retrying
+from unifiedqa_v2.storage.retries import cause_of, pauses
+from unifiedqa_v2.storage.run_folder import STATE, RunFolder, checksum
 from unifiedqa_v2.training.job import State
-
-# The one before the newest is there in case the newest gets damaged.
-_NEWEST_KEPT = 2
-_DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 
 _log = logging.getLogger(__name__)
 
@@ -49,12 +41,11 @@ class Progress:
     loss_terms: int = 0
 
 
-class Checkpoints:
+class Saver:
     """Every process makes the same calls, and gets the same results or the same error."""
 
-    def __init__(self, run: epath.Path, kept_steps: Collection[int]) -> None:
-        self.run = absolute(run)
-        self.folder = self.run / runs.CHECKPOINTS
+    def __init__(self, run: RunFolder, kept_steps: Collection[int]) -> None:
+        self.run = run
         self.kept_steps = kept_steps
         # Why the last save failed, if it did.
         self.failure = ""
@@ -67,18 +58,21 @@ class Checkpoints:
 
     def restore(self, abstract: State) -> tuple[State, Progress] | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
-        steps = hosts.together(lambda: runs.saved_steps(self.run))[::-1]
+        steps, restored = hosts.together(self.run.saved_steps), None
         if not hosts.all_equal(steps):
-            raise Outage(f"the processes do not all see the same checkpoints in {self.folder}")
-        for count, step in enumerate(steps):
+            raise Outage(f"the processes do not all see the same checkpoints in {self.run}")
+        damaged: list[int] = []
+        for step in reversed(steps):
             watchdog.report(f"reading checkpoint {step}")
             if restored := self._read_twice(step, abstract):
-                self._tidy(damaged=steps[:count])
-                return restored
-        if steps:
-            raise Damage(f"every checkpoint in {self.folder} is damaged")
-        self._tidy(damaged=[])
-        return None
+                break
+            damaged.append(step)
+        if damaged and not restored:
+            raise Damage(f"every checkpoint in {self.run} is damaged")
+        hosts.lead_does(lambda: self.run.set_aside(damaged))
+        if damaged:
+            _log.warning("Moved what is damaged to %s", self.run.path / "damaged")
+        return restored
 
     def save(
         self, state: State, progress: Progress, flush_records: Callable[[], None], *, wait: bool
@@ -103,7 +97,7 @@ class Checkpoints:
             pause = next(remaining, None)
             if hosts.lead_says(pause is None):
                 raise Outage(
-                    f"a checkpoint could not be written to {self.folder}, and those before it "
+                    f"a checkpoint could not be written to {self.run}, and those before it "
                     f"are intact: {self.failure}"
                 )
             time.sleep(pause or 0)
@@ -119,7 +113,7 @@ class Checkpoints:
                 self._stage = _in_background(self._later_stages.pop())
 
     def _start_writing(self, state: State, step: int) -> concurrent.futures.Future[None]:
-        target, arguments = self._draft(step) / runs.STATE, ocp.args.PyTreeSave(state._asdict())
+        target, arguments = self.run.draft(step) / STATE, ocp.args.PyTreeSave(state._asdict())
         try:
             target.mkdir(parents=True, exist_ok=True)
             writes = asyncio.run(self._writer.async_save(target, args=arguments)) or []
@@ -133,59 +127,33 @@ class Checkpoints:
     def _commit(self, described: dict[str, Any], flush_records: Callable[[], None]) -> None:
         if not hosts.is_lead():
             return
-        draft = self._draft(described["step"])
-        self._writer.finalize(draft / runs.STATE)
-        (draft / runs.PROGRESS_FILE).parent.mkdir(exist_ok=True)
-        (draft / runs.PROGRESS_FILE).write_text(json.dumps(described))
+        self._writer.finalize(self.run.draft(described["step"]) / STATE)
         flush_records()
-        for part in (draft / runs.STATE, (draft / runs.PROGRESS_FILE).parent, draft):
-            (part / runs.COMMIT_FILE).write_text("complete")
-        if not is_remote(draft):
-            draft.rename(self.folder / str(described["step"]))
+        self.run.complete(described["step"], described)
         try:
-            self._remove_old()
+            self.run.remove_old(self.kept_steps)
         except Exception as error:
-            _log.warning("Old checkpoints stay in %s for now: %s", self.folder, cause_of(error))
-
-    def _draft(self, step: int) -> epath.Path:
-        """A bucket cannot rename a folder, so there only the mark tells a draft."""
-        return self.folder / f"{step}{'' if is_remote(self.folder) else _DRAFT_SUFFIX}"
-
-    def _remove_old(self) -> None:
-        for step in runs.saved_steps(self.run)[:-_NEWEST_KEPT]:
-            # It first becomes a draft, so that a kill leaves nothing that looks damaged.
-            if step in self.kept_steps:
-                continue
-            if is_remote(self.folder):
-                (self.folder / str(step) / runs.COMMIT_FILE).unlink(missing_ok=True)
-            else:
-                self._draft(step).rmtree(missing_ok=True)
-                (self.folder / str(step)).rename(self._draft(step))
-        self._remove_drafts()
-
-    def _remove_drafts(self) -> None:
-        saved = {*map(str, runs.saved_steps(self.run))}
-        for name in runs.checkpoint_names(self.run):
-            if name not in saved and runs.STEP_NAME.fullmatch(name.removesuffix(_DRAFT_SUFFIX)):
-                (self.folder / name).rmtree(missing_ok=True)
+            _log.warning("Old checkpoints stay in %s for now: %s", self.run, cause_of(error))
 
     def _read_twice(self, step: int, abstract: State) -> tuple[State, Progress] | None:
         """Damage shows both times. A fault on the way from the storage does not."""
         for _ in range(2):
             try:
-                return self._read(self.folder / str(step), abstract)
+                return self._read(step, abstract)
             except Damage as damage:
                 message = str(damage)
         _log.warning("Checkpoint %s", message)
         return None
 
-    def _read(self, checkpoint: epath.Path, abstract: State) -> tuple[State, Progress]:
+    def _read(self, step: int, abstract: State) -> tuple[State, Progress]:
+        checkpoint = self.run.checkpoint(step)
+
         def read() -> tuple[State, Progress, Any]:
             check_reachable(checkpoint)
-            described = dict(json.loads((checkpoint / runs.PROGRESS_FILE).read_bytes()))
+            described = self.run.progress(step)
             checksums, arguments = described.pop("checksums"), abstract._asdict()
             arrays = ocp.StandardCheckpointHandler().restore(
-                checkpoint / runs.STATE, args=ocp.args.StandardRestore(arguments)
+                checkpoint / STATE, args=ocp.args.StandardRestore(arguments)
             )
             return State(**arrays), Progress(**described), checksums
 
@@ -195,19 +163,6 @@ class Checkpoints:
         if not is_finite(state):
             raise Damage(f"{checkpoint} is damaged: its weights are not finite")
         return state, progress
-
-    def _tidy(self, damaged: Sequence[int]) -> None:
-        """Frees the names of the steps to come."""
-
-        def tidy() -> None:
-            for step in (step for step in runs.saved_steps(self.run) if step in damaged):
-                aside = self.run / runs.DAMAGED / f"{step}-at-{int(time.time())}"
-                move(self.folder / str(step), aside)
-                _log.warning("Moved it to %s, and using an earlier one", aside)
-            self._remove_drafts()
-
-        failure = f"{self.folder} cannot be written"
-        hosts.lead_does(lambda: retrying(tidy, failure, lambda error: isinstance(error, OSError)))
 
 
 def is_finite(state: State) -> bool:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from unifiedqa_v2.model.vocabulary import Vocabulary
-from unifiedqa_v2.qa.encoding import input_text
 from unifiedqa_v2.qa.example import Example
+from unifiedqa_v2.qa.templates import Template
 
 # Text without spaces is cut every so many characters.
 _WORD = re.compile(r"\S{1,24}")
@@ -18,9 +18,11 @@ _FEWEST_TOKENS = 32
 _OVERLAP = 0.25
 
 
-def windows(example: Example, vocabulary: Vocabulary, length: int) -> Iterator[tuple[int, Example]]:
+def windows(
+    example: Example, vocabulary: Vocabulary, template: Template, length: int
+) -> Iterator[tuple[int, Example]]:
     """The example with each window as its context, and where in the context that window starts."""
-    [around] = vocabulary.encode([input_text(dataclasses.replace(example, context="."))])
+    [around] = vocabulary.encode([template.input_text(dataclasses.replace(example, context="."))])
     room = length - len(around) - _SPARE_TOKENS
     spans = [word.span() for word in _WORD.finditer(example.context)]
     if example.laid_out or room < _FEWEST_TOKENS or not spans:

@@ -3,15 +3,16 @@
 import dataclasses
 import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from unifiedqa_v2.qa.encoding import option_label, target_text
+from unifiedqa_v2.qa.encoding import option_label
 from unifiedqa_v2.qa.example import Example, Format
-from unifiedqa_v2.qa.matching import UNKNOWN_MARK, is_abstention
+from unifiedqa_v2.qa.matching import UNKNOWN_MARK
 from unifiedqa_v2.qa.spans import SpanFinder, without_unknown_marks
+from unifiedqa_v2.qa.templates import Template
 
 _YES_NO = ("yes", "no")
 # A model that copies the start of a context may bring the separator before it along.
@@ -48,14 +49,23 @@ class Answer:
         return {key: value for key, value in fields.items() if value is not None or key == "answer"}
 
 
-def candidates(example: Example, generated: str) -> Sequence[str]:
+class Answerer(Protocol):
+    """UnifiedQA, BiDAF or FastQA."""
+
+    def answer_stream(self, questions: Iterable[Example]) -> Iterator[Answer]: ...
+
+    def describe(self) -> str:
+        """Where and how it computes."""
+
+
+def candidates(example: Example, generated: str, template: Template) -> Sequence[str]:
     """The texts whose likelihoods decide the answer. None for an open question."""
     if not example.options:
         said = generated.lower().rstrip(".")
         if example.format != Format.YES_NO and said not in _YES_NO:
             return ()
         return [word.title() for word in _YES_NO] if generated.istitle() else _YES_NO
-    texts = [target_text(option) for option in example.options]
+    texts = [template.target_text(option) for option in example.options]
     labels = [option_label(index) for index in range(len(texts))]
     label = _LABEL.fullmatch(generated)
     if label and label[2].lower() in labels and generated.lower() not in texts:
@@ -82,13 +92,18 @@ def choose(example: Example, generated: str, log_likelihoods: np.ndarray) -> lis
 
 
 def extract(
-    example: Example, generated: str, log_probability: float, finder: SpanFinder, offset: int
+    example: Example,
+    generated: str,
+    log_probability: float,
+    template: Template,
+    finder: SpanFinder,
+    offset: int,
 ) -> Answer:
     """The answer as the user's own text spells it. This context starts at `offset` in theirs."""
     answer = Answer(
         id=example.id, answer=None, generated=generated, score=math.exp(log_probability)
     )
-    if is_abstention(generated):
+    if template.is_abstention(generated):
         return answer
     bare = _SEPARATOR.sub("", generated)
     for spelling in dict.fromkeys([generated, bare]):

@@ -1,0 +1,1 @@
+"""Questions in, answers out: the `UnifiedQA` class, over the engine."""

@@ -1,0 +1,24 @@
+"""What an evaluation is asked to do. `gin/runs/eval.gin` fills it in and explains it."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import pydantic
+
+from unifiedqa_v2.datasets.sources import Selection
+from unifiedqa_v2.model.config import Lengths
+from unifiedqa_v2.model.layout import Overrides
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    model: str
+    # None: the model's own.
+    lengths: Lengths | None = None
+    overrides: Overrides = dataclasses.field(default_factory=Overrides)
+    data: Selection
+    task_modules: Sequence[str] = ()
+    split: str | None = None
+    limit: pydantic.PositiveInt | None = None
+    output_dir: str
+    overwrite: bool = False

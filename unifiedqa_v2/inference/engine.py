@@ -1,0 +1,128 @@
+"""Runs a model over a stream of token sequences. docs/architecture.md has a picture."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.inference.batching import ROUND_INPUTS, ROUND_TOKENS, Encoded, encode_in_groups
+from unifiedqa_v2.inference.beams import beam_search
+from unifiedqa_v2.inference.decoder import Generation
+from unifiedqa_v2.inference.greedy import greedy
+from unifiedqa_v2.inference.programs import Programs
+from unifiedqa_v2.inference.scoring import log_likelihoods
+from unifiedqa_v2.model import devices
+from unifiedqa_v2.model.config import Execution, Lengths, T5Config
+from unifiedqa_v2.model.formats.stored import StoredModel
+from unifiedqa_v2.model.layout import Overrides, inference_layout
+from unifiedqa_v2.model.sharding import make_mesh
+from unifiedqa_v2.model.t5 import T5
+from unifiedqa_v2.model.vocabulary import cut
+from unifiedqa_v2.model.weights import Weights
+
+
+class Input(Protocol):
+    """The caller's own record, which comes back with its output."""
+
+    @property
+    def tokens(self) -> list[int]:
+        """With the end token."""
+
+
+_Input = TypeVar("_Input", bound=Input)
+# Takes some inputs and their generations. Gives, for each, the token sequences to score.
+Candidates = Callable[[list[_Input], list[list[Generation]]], Sequence[Sequence[list[int]]]]
+
+
+class Output(NamedTuple, Generic[_Input]):
+    input: _Input
+    # Best first.
+    generations: list[Generation]
+    # One for each candidate.
+    log_likelihoods: np.ndarray
+    # Whether the input was longer than the model reads.
+    cut: bool
+
+
+class Engine:
+    """Safe to use from several threads, which take turns with the devices."""
+
+    def __init__(
+        self, config: T5Config, weights: Weights, execution: Execution, mesh: Mesh, lengths: Lengths
+    ) -> None:
+        self.lengths = lengths
+        self._turn = threading.Lock()
+        with _own_jax_settings(mesh):
+            self.programs = Programs(T5(config, weights, execution), mesh)
+
+    @classmethod
+    def load(cls, stored: StoredModel, lengths: Lengths | None, overrides: Overrides) -> "Engine":
+        """Onto all devices."""
+        layout = inference_layout(stored.config, devices.Machine.of(jax.devices()), overrides)
+        mesh = make_mesh(layout.mesh, jax.devices())
+        with _own_jax_settings(mesh):
+            weights = stored.load(mesh, layout.execution.dtype)
+        return cls(stored.config, weights, layout.execution, mesh, lengths or stored.lengths)
+
+    def describe(self) -> str:
+        return f"{devices.describe_devices()} in {self.programs.dtype}"
+
+    def run(
+        self, inputs: Iterable[_Input], *, beams: int = 1, candidates: Candidates | None = None
+    ) -> Iterator[Output[_Input]]:
+        """Outputs in input order. Each input is encoded once, and with 0 beams only scored."""
+        for items in _rounds(inputs):
+            tokens = [cut(item.tokens, self.lengths.inputs) for item in items]
+            outputs: dict[int, Output[_Input]] = {}
+            with self._turn, _own_jax_settings(self.programs.mesh):
+                for group, encoded in encode_in_groups(self.programs, tokens, max(beams, 1)):
+                    own = self._decode([items[i] for i in group], encoded, beams, candidates)
+                    outputs.update(zip(group, own, strict=True))
+            yield from (outputs[index] for index in range(len(items)))
+
+    def _decode(
+        self, items: list[_Input], encoded: Encoded, beams: int, candidates: Candidates | None
+    ) -> list[Output[_Input]]:
+        longest = self.lengths.targets
+        if beams > 1:
+            generations = beam_search(encoded, longest, beams)
+        else:
+            generations = [[x] for x in greedy(encoded, longest)] if beams else [[] for _ in items]
+        wanted = candidates(items, generations) if candidates else [()] * len(items)
+        scores = log_likelihoods(encoded, [[cut(x, longest) for x in row] for row in wanted])
+        generated = [one.log_probability for row in generations for one in row]
+        if np.isnan(np.concatenate([generated, *scores])).any():
+            raise UserError("the model's outputs are not finite, as after training that diverged")
+        cuts = (len(item.tokens) > self.lengths.inputs for item in items)
+        return [*map(Output, items, generations, scores, cuts)]
+
+
+def _rounds(inputs: Iterable[_Input]) -> Iterator[list[_Input]]:
+    items: list[_Input] = []
+    tokens = 0
+    for item in inputs:
+        items.append(item)
+        tokens += len(item.tokens)
+        if tokens >= ROUND_TOKENS or len(items) == ROUND_INPUTS:
+            yield items
+            items, tokens = [], 0
+    if items:
+        yield items
+
+
+@contextlib.contextmanager
+def _own_jax_settings(mesh: Mesh) -> Iterator[None]:
+    """A host program may have chosen others. These hold for this thread alone."""
+    with (
+        jax.set_mesh(mesh),
+        jax.enable_x64(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),
+    ):
+        yield

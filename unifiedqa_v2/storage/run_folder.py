@@ -1,0 +1,209 @@
+"""A run folder: its layout, its manifest, its records and its lock. docs/training.md lists them."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from etils import epath
+
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.storage import files, locks
+from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.manifests import Manifest, read_manifest, write_manifest
+from unifiedqa_v2.storage.retries import retrying
+
+MANIFEST_FILE = "run.json"
+MANIFEST = Manifest(MANIFEST_FILE, version=1, key="kind", writer="uqa train")
+GIN_FILE = "config.gin"
+METRICS_FILE = "metrics.jsonl"
+EVALUATIONS_FILE = "evaluations.jsonl"
+TENSORBOARD = "tensorboard"
+CHECKPOINTS = "checkpoints"
+# All that a run may replace. The last three are the vocabularies of T5 and of the readers.
+OWN_FILES = (
+    *(MANIFEST_FILE, GIN_FILE, METRICS_FILE, EVALUATIONS_FILE, CHECKPOINTS, locks.LOCK_FILE),
+    *("spiece.model", "words.json", "vectors.npy"),
+)
+# Inside a checkpoint, as Orbax lays it out.
+STATE = "state"
+_PROGRESS_FILE = "progress/metadata"
+COMMIT_FILE = "commit_success.txt"
+_STEP = re.compile(r"0|[1-9][0-9]*")
+_DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
+# The one before the newest is there in case the newest gets damaged.
+_NEWEST_KEPT = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: epath.Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def containing(cls, path: epath.Path) -> "RunFolder | None":
+        """The run that `path` is, or is a checkpoint of."""
+        run = cls(path.parent.parent if path.parent.name == CHECKPOINTS else path)
+        return run if run.exists() else None
+
+    def exists(self) -> bool:
+        manifest = self.path / MANIFEST_FILE
+        is_there = files.is_remote(self.path) or self.path.exists()
+        return is_there and reading(manifest, lambda: files.exists(manifest))
+
+    def claim(self) -> contextlib.AbstractContextManager[None]:
+        return locks.claim(self.path)
+
+    def read(self, name: str) -> bytes:
+        return reading(self.path / name, lambda: files.read_bytes(self.path / name))
+
+    def manifest(self) -> dict[str, Any]:
+        """A run that names no template was trained before there were others than UnifiedQA's."""
+        return {"template": "unifiedqa"} | read_manifest(self.path, MANIFEST)
+
+    def manifest_to_resume(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None until there is a checkpoint. Refuses settings that would make it another run."""
+        if not (self.exists() and (before := self.manifest()) and self.saved_steps()):
+            return None
+        now = json.loads(json.dumps(settings))
+        if changes := [*_changes("", {key: before.get(key) for key in now}, now)]:
+            more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
+            raise UserError(
+                f"{self} holds another run, so choose a new folder: {'; '.join(changes[:3])}{more}"
+            )
+        return before
+
+    def describe(self, manifest: Mapping[str, Any], others: Mapping[str, bytes], step: int) -> None:
+        """Other settings, under which the run came to `step`, stay on record beside the new."""
+
+        def write() -> None:
+            # The manifest comes first, as it is what marks the other files as ours.
+            write_manifest(self.path, MANIFEST, manifest)
+            for name, content in others.items():
+                earlier = self.read(name) if files.exists(self.path / name) else None
+                if earlier == content:
+                    continue
+                record = self.path / f"config-until-{step}.gin"
+                if name == GIN_FILE and step and earlier and not files.exists(record):
+                    files.write_whole(record, earlier)
+                files.write_whole(self.path / name, content)
+
+        self._writing(write)
+
+    def settings(self) -> dict[str, Any]:
+        """What config.gin binds, by names like `Selection.names`. Empty if it cannot be parsed."""
+        from unifiedqa_v2.storage.gin_text import read_bindings
+
+        is_there = files.exists(self.path / GIN_FILE)
+        return read_bindings(self.read(GIN_FILE).decode(errors="replace") if is_there else "")
+
+    def kept_steps(self) -> list[int]:
+        """All that earlier commands asked to keep. Release 0.2.0 noted them only in config.gin."""
+        if (kept := self.manifest().get("kept_steps")) is None:
+            kept = self.settings().get("Schedule.kept_steps") or []
+        return [kept] if isinstance(kept, int) else [*kept]
+
+    def records(self, name: str) -> list[dict[str, Any]]:
+        """The lines of a file of metrics or evaluations, without any that a kill cut off."""
+        path, records = self.path / name, []
+        for line in files.read_bytes(path).splitlines() if files.exists(path) else ():
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        return [record for record in records if isinstance(record, dict) and "step" in record]
+
+    def checkpoint(self, step: int) -> epath.Path:
+        return files.absolute(self.path) / CHECKPOINTS / str(step)
+
+    def draft(self, step: int) -> epath.Path:
+        """Where a checkpoint is written. In a bucket, which cannot rename a folder, in place."""
+        suffix = "" if files.is_remote(self.path) else _DRAFT_SUFFIX
+        return self.checkpoint(step).parent / f"{step}{suffix}"
+
+    def saved_steps(self) -> list[int]:
+        """Those of the checkpoints that were written to the end, oldest first."""
+
+        def is_complete(step: int) -> bool:
+            mark = self.checkpoint(step) / COMMIT_FILE
+            return not files.is_remote(mark) or files.exists(mark)
+
+        return sorted(filter(is_complete, map(int, filter(_STEP.fullmatch, self._checkpoints()))))
+
+    def step_at(self, path: epath.Path) -> int:
+        """Of `RUN/checkpoints/STEP`, or of the newest checkpoint of `RUN`."""
+        for step in reversed(self.saved_steps()):
+            if path in (self.path, self.path / CHECKPOINTS / str(step)):
+                return step
+        raise UserError(f"{path} holds no complete checkpoint")
+
+    def progress(self, step: int) -> dict[str, Any]:
+        """A checkpoint's place in the data, and its arrays' `checksums`."""
+        return dict(json.loads(files.read_bytes(self.checkpoint(step) / _PROGRESS_FILE)))
+
+    def complete(self, step: int, progress: Mapping[str, Any]) -> None:
+        """Makes a checkpoint of a draft whose state is written."""
+        draft = self.draft(step)
+        (draft / _PROGRESS_FILE).parent.mkdir(exist_ok=True)
+        (draft / _PROGRESS_FILE).write_text(json.dumps(progress))
+        for part in (draft / STATE, (draft / _PROGRESS_FILE).parent, draft):
+            (part / COMMIT_FILE).write_text("complete")
+        if draft != self.checkpoint(step):
+            draft.rename(self.checkpoint(step))
+
+    def remove_old(self, kept_steps: Collection[int]) -> None:
+        """Each first becomes a draft, so that a kill leaves nothing that looks damaged."""
+        for step in (step for step in self.saved_steps()[:-_NEWEST_KEPT] if step not in kept_steps):
+            if files.is_remote(self.path):
+                (self.checkpoint(step) / COMMIT_FILE).unlink(missing_ok=True)
+            else:
+                self.draft(step).rmtree(missing_ok=True)
+                self.checkpoint(step).rename(self.draft(step))
+        self._remove_drafts()
+
+    def set_aside(self, damaged: Collection[int]) -> None:
+        """Frees the names of the steps to come. What is damaged is moved, never deleted."""
+
+        def tidy() -> None:
+            for step in (step for step in self.saved_steps() if step in damaged):
+                aside = self.path / "damaged" / f"{step}-at-{int(time.time())}"
+                files.move(self.checkpoint(step), aside)
+            self._remove_drafts()
+
+        self._writing(tidy)
+
+    def _checkpoints(self) -> list[str]:
+        folder = self.path / CHECKPOINTS
+        return reading(folder, lambda: files.names_in(folder))
+
+    def _remove_drafts(self) -> None:
+        saved = {*map(str, self.saved_steps())}
+        for name in self._checkpoints():
+            if name not in saved and _STEP.fullmatch(name.removesuffix(_DRAFT_SUFFIX)):
+                (self.path / CHECKPOINTS / name).rmtree(missing_ok=True)
+
+    def _writing(self, write: Callable[[], None]) -> None:
+        retrying(write, f"{self} cannot be written", lambda error: isinstance(error, OSError))
+
+
+def checksum(array: Any) -> Any:
+    """The wrapping sum of an array's bits, which is the same however the array is sharded."""
+    return array.view(f"uint{8 * array.dtype.itemsize}").sum(dtype="uint32")
+
+
+def _changes(name: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        yield from (f"{name} had {key}" for key in before if key not in now)
+        yield from (f"{name} did not have {key}" for key in now if key not in before)
+        # A task's place decides how it is shuffled, and when it is drawn.
+        if name == "data" and before.keys() == now.keys() and [*before] != [*now]:
+            yield f"data was named in the order {' '.join(before)}"
+        for key in (key for key in before if key in now):
+            yield from _changes(f"{name} {key}".strip(), before[key], now[key])
+    elif before != now and name.endswith(("tokens", "vocabulary")):
+        yield f"the {name} changed"
+    elif before != now:
+        yield f"{name} was {before}, and is now {now}"
