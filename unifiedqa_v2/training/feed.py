@@ -13,7 +13,7 @@ from unifiedqa_v2.training.stream import Position, RowStream
 # Enough batches to cover the packing of the stream's next window.
 _BATCHES_AHEAD = 16
 _SAMPLED_ROWS = 3072
-# Grain takes about 15 ms to shuffle a pass over the data, however little data there is.
+# Limits the sample of a small dataset. Another limit would give stored runs other batch shapes.
 _SAMPLED_WINDOWS = 32
 _FEWEST_SAMPLED_STEPS = 8
 

@@ -13,6 +13,7 @@ import grain
 import numpy as np
 
 from unifiedqa_v2.model.packing import CHUNK_LENGTH, best_fit
+from unifiedqa_v2.training.shuffling import shuffled_passes
 from unifiedqa_v2.training.token_cache import TokenCache
 
 _WINDOW_EXAMPLES = 4096
@@ -47,7 +48,7 @@ class RowStream:
         self.window_size = min(_WINDOW_EXAMPLES, sum(map(len, caches)))
         seeds = np.random.SeedSequence(seed).generate_state(len(caches)).tolist()
         tasks = [
-            grain.MapDataset.range(len(cache)).shuffle(task_seed).repeat().map(cache.__getitem__)
+            shuffled_passes(len(cache), task_seed).map(cache.__getitem__)
             for cache, task_seed in zip(caches, seeds, strict=True)
         ]
         self.examples = grain.MapDataset.mix(tasks, rates)

@@ -10,13 +10,13 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import grain
 import numpy as np
 
 from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.relations.data.no_answer_found import without_token
 from unifiedqa_v2.relations.models.features import gold_offsets
+from unifiedqa_v2.training.shuffling import shuffled_passes
 
 # This many batches are drawn together and sorted by length, so that little is padding.
 _BLOCK_STEPS = 16
@@ -54,7 +54,7 @@ class Rows:
 
     def batches(self, size: int, seed: int, first_step: int) -> Iterator[list[Row]]:
         """Endless. A step's rows depend only on the seed and the step."""
-        shuffled = grain.MapDataset.range(len(self)).shuffle(seed).repeat()
+        shuffled = shuffled_passes(len(self), seed)
         # No longer than the data, so that a batch does not fill with copies of a few rows.
         steps = max(1, min(_BLOCK_STEPS, len(self) // size))
         block, taken = divmod(first_step, steps)
