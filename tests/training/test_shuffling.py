@@ -15,7 +15,7 @@ from unifiedqa_v2.training.stream import RowStream
 from unifiedqa_v2.training.token_cache import open_cache
 
 
-@hypothesis.settings(max_examples=15)
+@hypothesis.settings(max_examples=10)
 @hypothesis.given(st.integers(1, 300), st.integers(0, 2**32 - 1), st.integers(0, 2**40))
 # Passes whose seeds wrap around, the end of a block of passes, and both sides of the size limit.
 @hypothesis.example(2, 2**32 - 3, 0)

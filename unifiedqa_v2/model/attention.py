@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 
+from unifiedqa_v2.model.precision import einsum, full_precision, matmul
 from unifiedqa_v2.model.sharding import partition
 
 # Finite, so that a padding query that may see no key gives numbers, which nothing reads.
@@ -34,8 +35,8 @@ def attend(
     bias: ArrayLike,
     visible: jax.Array,
 ) -> jax.Array:
-    scores = jnp.einsum("bhqk,bhtk->bhqt", query_bhqk, key_bhtk)
-    return jnp.einsum("bhqt,bhtk->bhqk", attention_weights(scores, bias, visible), value_bhtk)
+    scores = einsum("bhqk,bhtk->bhqt", query_bhqk, key_bhtk)
+    return einsum("bhqt,bhtk->bhqk", attention_weights(scores, bias, visible), value_bhtk)
 
 
 def _plain(
@@ -49,7 +50,7 @@ def _exponentials(
     query: jax.Array, key: jax.Array, bias_hqt: jax.Array, segments: jax.Array
 ) -> jax.Array:
     """One row's attention weights, not yet divided by their sum."""
-    scores = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    scores = matmul(query, key.mT, jnp.float32)
     scores = scores + bias_hqt + jnp.where(segments[:, None] == segments, 0, _MASKED)
     return jnp.exp(scores - scores.max(-1, keepdims=True))
 
@@ -63,7 +64,7 @@ def _blocked(
     def attend_row(row: tuple[jax.Array, ...]) -> jax.Array:
         query, key, value, segments = row
         weights = _exponentials(query, key, bias_hqt, segments)
-        return (weights @ value / weights.sum(-1, keepdims=True)).astype(value.dtype)
+        return (matmul(weights, value) / weights.sum(-1, keepdims=True)).astype(value.dtype)
 
     rows = min(len(query), max(1, _SCORES_IN_CACHE // bias_hqt.size))
     return jax.lax.map(attend_row, (query, key, value, segments_bt), batch_size=rows)
@@ -84,10 +85,12 @@ def _blocked_backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple
         query, key, value, segments, mixed, d_mixed = row
         weights = _exponentials(query, key, bias_hqt, segments)
         d_sums = d_mixed / weights.sum(-1, keepdims=True)
-        d_scores = weights * (d_sums @ laid_out(value.mT) - (d_sums * mixed).sum(-1, keepdims=True))
-        d_key = laid_out(laid_out(query.mT) @ d_scores).mT
-        d_value = laid_out(laid_out(d_sums.mT) @ weights).mT
-        return d_bias + d_scores, [d.astype(key.dtype) for d in (d_scores @ key, d_key, d_value)]
+        d_weights = matmul(d_sums, laid_out(value.mT))
+        d_scores = weights * (d_weights - (d_sums * mixed).sum(-1, keepdims=True))
+        d_key = laid_out(matmul(laid_out(query.mT), d_scores)).mT
+        d_value = laid_out(matmul(laid_out(d_sums.mT), weights)).mT
+        d_query = matmul(d_scores, key)
+        return d_bias + d_scores, [d.astype(key.dtype) for d in (d_query, d_key, d_value)]
 
     rows = (query, key, value, segments_bt, mixed, d_mixed)
     d_bias, by_row = jax.lax.scan(add_row, jnp.zeros_like(bias_hqt), rows)
@@ -121,14 +124,17 @@ def _fused(
             (value, 0 * code),
         ]
     )
-    mixed = jax.nn.dot_product_attention(
-        query,
-        key,
-        value,
-        bias_hqt[None].astype(query.dtype),
-        scale=1.0,
-        implementation="cudnn" if jax.default_backend() == "gpu" else "xla",
-    )
+    # cuDNN has no kernel for float32.
+    has_kernel = jax.default_backend() == "gpu" and query.dtype != jnp.float32
+    with full_precision(query):
+        mixed = jax.nn.dot_product_attention(
+            query,
+            key,
+            value,
+            bias_hqt[None].astype(query.dtype),
+            scale=1.0,
+            implementation="cudnn" if has_kernel else "xla",
+        )
     return mixed.swapaxes(1, 2)[..., :head_dim]
 
 

@@ -9,22 +9,17 @@ import operator
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
 from unifiedqa_v2.model import attention
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.dropout import LayerMasks
+from unifiedqa_v2.model.linear import Linear, look_up
 from unifiedqa_v2.model.memory import Memory, PaddedMemory, PooledMemory
 from unifiedqa_v2.model.sharding import constrain
-from unifiedqa_v2.model.weights import Weights, mlp_inputs
+from unifiedqa_v2.model.weights import EMBEDDING, Weights, mlp_inputs
 
 ACTIVATIONS = {"relu": jax.nn.relu, "gelu": jax.nn.gelu, "linear": jax.nn.identity}
-
-
-def _dense(x: jax.Array, kernel: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
-    # With more than two axes, XLA on a CPU copies and transposes `x` for the kernel's gradient.
-    flat = jnp.matmul(x.reshape(-1, x.shape[-1]), kernel, preferred_element_type=dtype)
-    return flat.reshape(*x.shape[:-1], -1)
 
 
 class RMSNorm(nnx.Module):
@@ -41,41 +36,41 @@ class RMSNorm(nnx.Module):
 class Mlp(nnx.Module):
     def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
         self.inputs = nnx.List(
-            nnx.Param(weights[f"{name}/{kernel}/kernel"]) for kernel in mlp_inputs(config)
+            Linear(weights[f"{name}/{kernel}/kernel"]) for kernel in mlp_inputs(config)
         )
-        self.output = nnx.Param(weights[f"{name}/wo/kernel"])
+        self.output = Linear(weights[f"{name}/wo/kernel"])
         self.activations = config.mlp_activations
 
     def __call__(self, x_bqd: jax.Array, hidden_mask: ArrayLike) -> jax.Array:
         branches = (
-            ACTIVATIONS[activation](constrain(_dense(x_bqd, kernel[...]), "batch", None, "mlp"))
-            for activation, kernel in zip(self.activations, self.inputs, strict=True)
+            ACTIVATIONS[activation](constrain(linear(x_bqd), "batch", None, "mlp"))
+            for activation, linear in zip(self.activations, self.inputs, strict=True)
         )
-        return _dense(functools.reduce(operator.mul, branches) * hidden_mask, self.output[...])
+        return self.output(functools.reduce(operator.mul, branches) * hidden_mask)
 
 
-def _to_heads(x_btd: jax.Array, kernel: jax.Array, heads: int) -> jax.Array:
-    projected = _dense(x_btd, kernel).reshape(*x_btd.shape[:2], heads, -1)
+def _to_heads(x_btd: jax.Array, linear: Linear, heads: int) -> jax.Array:
+    projected = linear(x_btd).reshape(*x_btd.shape[:2], heads, -1)
     return constrain(projected.swapaxes(1, 2), "batch", "heads")
 
 
-def _from_heads(x_bhqk: jax.Array, kernel: jax.Array) -> jax.Array:
+def _from_heads(x_bhqk: jax.Array, linear: Linear) -> jax.Array:
     joined = constrain(x_bhqk, "batch", "heads").swapaxes(1, 2)
-    return _dense(joined.reshape(*joined.shape[:2], -1), kernel)
+    return linear(joined.reshape(*joined.shape[:2], -1))
 
 
-def _per_head(x_bhqi: jax.Array, kernel_hio: jax.Array) -> jax.Array:
+def _per_head(x_bhqi: jax.Array, linear_hio: Linear) -> jax.Array:
     # Left to itself, einsum transposes the kernel, which a CPU does several times slower.
     batch, heads, queries, _ = x_bhqi.shape
     by_head = constrain(x_bhqi, "batch", "heads").swapaxes(0, 1).reshape(heads, batch * queries, -1)
-    product = (by_head @ kernel_hio).reshape(heads, batch, queries, -1)
+    product = linear_hio.einsum("hni,hio->hno", by_head).reshape(heads, batch, queries, -1)
     return constrain(product.swapaxes(0, 1), "batch", "heads")
 
 
 class EncoderAttention(nnx.Module):
     def __init__(self, config: T5Config, weights: Weights, name: str, kernel: str) -> None:
         self.query, self.key, self.value, self.out = (
-            nnx.Param(weights[f"{name}/{part}/kernel"]) for part in ("query", "key", "value", "out")
+            Linear(weights[f"{name}/{part}/kernel"]) for part in ("query", "key", "value", "out")
         )
         self.heads = config.num_heads
         self.kernel = kernel
@@ -84,14 +79,13 @@ class EncoderAttention(nnx.Module):
         self, x_btd: jax.Array, bias: jax.Array, segments_bt: jax.Array, key_mask: ArrayLike
     ) -> jax.Array:
         query, key, value = (
-            _to_heads(x_btd, kernel[...], self.heads)
-            for kernel in (self.query, self.key, self.value)
+            _to_heads(x_btd, linear, self.heads) for linear in (self.query, self.key, self.value)
         )
         # Dropping a key for every query equals dropping its value, which any kernel can do.
         mixed = attention.attend_within_segments(
             query, key, value * key_mask, bias, segments_bt, self.kernel
         )
-        return _from_heads(mixed, self.out[...])
+        return _from_heads(mixed, self.out)
 
 
 class DecoderAttention(nnx.Module):
@@ -104,25 +98,26 @@ class DecoderAttention(nnx.Module):
 
     def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
         by_head = (config.emb_dim, config.num_heads, config.head_dim)
-        self.query = nnx.Param(weights[f"{name}/query/kernel"])
-        self.key_hkd = nnx.Param(weights[f"{name}/key/kernel"].reshape(by_head).transpose(1, 2, 0))
-        self.value_hdk = nnx.Param(weights[f"{name}/value/kernel"].reshape(by_head).swapaxes(0, 1))
-        self.out = nnx.Param(weights[f"{name}/out/kernel"])
+        self.query = Linear(weights[f"{name}/query/kernel"])
+        self.key_hkd = Linear(weights[f"{name}/key/kernel"].reshape(by_head).transpose(1, 2, 0))
+        self.value_hdk = Linear(weights[f"{name}/value/kernel"].reshape(by_head).swapaxes(0, 1))
+        self.out = Linear(weights[f"{name}/out/kernel"])
+        self.heads, self.head_dim = config.num_heads, config.head_dim
 
     def __call__(self, x_bqd: jax.Array, memory: Memory, key_mask: ArrayLike = 1.0) -> jax.Array:
-        key_hkd, value_hdk = self.key_hkd[...], self.value_hdk[...]
-        heads, head_dim, _ = key_hkd.shape
-        query = _to_heads(x_bqd, self.query[...], heads)
+        key_hkd, value_hdk = self.key_hkd, self.value_hdk
+        query = _to_heads(x_bqd, self.query, self.heads)
         if isinstance(memory, PooledMemory):
             mixed = _per_head(memory.read(_per_head(query, key_hkd)), value_hdk)
-        elif x_bqd.shape[1] < head_dim:
+        elif x_bqd.shape[1] < self.head_dim:
             mixed = _per_head(memory.read(_per_head(query, key_hkd), key_mask), value_hdk)
         else:
             vectors, visible, bias = memory
-            key = constrain(jnp.einsum("btd,hkd->bhtk", vectors, key_hkd), "batch", "heads")
-            value = constrain(jnp.einsum("btd,hdk->bhtk", vectors, value_hdk), "batch", "heads")
+            vectors = vectors.astype(query.dtype)
+            key = constrain(key_hkd.einsum("btd,hkd->bhtk", vectors), "batch", "heads")
+            value = constrain(value_hdk.einsum("btd,hdk->bhtk", vectors), "batch", "heads")
             mixed = attention.attend(query, key, value * key_mask, bias, visible)
-        return _from_heads(mixed, self.out[...])
+        return _from_heads(mixed, self.out)
 
 
 class EncoderLayer(nnx.Module):
@@ -187,19 +182,18 @@ class DecoderLayer(nnx.Module):
 class Embeddings(nnx.Module):
     """Tokens in, and logits out."""
 
-    def __init__(self, config: T5Config, weights: Weights) -> None:
-        self.table = nnx.Param(weights["token_embedder/embedding"])
+    def __init__(self, config: T5Config, weights: Weights, table: jax.Array) -> None:
+        """`table` is the embedding before it was rounded, in which its gradients are summed."""
+        rounded = weights[EMBEDDING]
+        self.table, self.dtype = nnx.Param(table), rounded.dtype
         self.norm = RMSNorm(config, weights, "decoder/decoder_norm")
         tied = config.logits_via_embedding
-        self.output = nnx.Param(
-            self.table[...].T if tied else weights["decoder/logits_dense/kernel"]
-        )
+        self.output = Linear(rounded.T if tied else weights["decoder/logits_dense/kernel"])
         self.output_scale = config.emb_dim**-0.5 if tied else 1.0
 
     def __call__(self, tokens_bt: jax.Array) -> jax.Array:
-        return constrain(self.table[...][tokens_bt], "batch")
+        return constrain(look_up(self.table[...], tokens_bt, self.dtype), "batch")
 
     def logits(self, y_bqd: jax.Array, mask: ArrayLike = 1.0) -> jax.Array:
         normed = self.norm(y_bqd) * mask * self.output_scale
-        logits = _dense(normed, self.output[...], jnp.float32)
-        return constrain(logits, "batch", None, "vocab")
+        return constrain(self.output(normed, jnp.float32), "batch", None, "vocab")

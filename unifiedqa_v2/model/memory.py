@@ -13,22 +13,24 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from unifiedqa_v2.model.attention import attention_weights
+from unifiedqa_v2.model.precision import einsum, matmul
 
 _LENGTHS_READ = 4
 
 
 class PaddedMemory(NamedTuple):
-    """A row of vectors for each row of queries."""
+    """A row of vectors for each row of queries. They are read in the queries' type."""
 
     vectors_btd: jax.Array
     visible: jax.Array
     bias: ArrayLike = 0.0
 
     def read(self, queries_bhqd: jax.Array, key_mask_bht1: ArrayLike = 1.0) -> jax.Array:
-        scores = jnp.einsum("bhqd,btd->bhqt", queries_bhqd, self.vectors_btd)
+        vectors_btd = self.vectors_btd.astype(queries_bhqd.dtype)
+        scores = einsum("bhqd,btd->bhqt", queries_bhqd, vectors_btd)
         weights = attention_weights(scores, self.bias, self.visible)
         weights *= jnp.swapaxes(key_mask_bht1, 2, 3) if jnp.ndim(key_mask_bht1) else key_mask_bht1
-        return jnp.einsum("bhqt,btd->bhqd", weights, self.vectors_btd)
+        return einsum("bhqt,btd->bhqd", weights, vectors_btd)
 
 
 @functools.partial(
@@ -58,8 +60,10 @@ class PooledMemory:
             if not size:
                 return queries
             vectors = jax.lax.dynamic_slice_in_dim(self.pool_nd, start, size)
-            weights = attention_weights((vectors @ queries.T).T, 0.0, jnp.arange(size) < length)
-            return weights @ vectors
+            weights = attention_weights(
+                matmul(vectors, queries.T).T, 0.0, jnp.arange(size) < length
+            )
+            return matmul(weights, vectors)
 
         readers = [functools.partial(read_row, n * stride) for n in range(_LENGTHS_READ + 1)]
         rows = (jax.lax.collapse(queries_bhqd, 1, 3), self.starts_b, self.lengths_b)

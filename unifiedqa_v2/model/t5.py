@@ -15,7 +15,7 @@ from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
-from unifiedqa_v2.model.weights import Weights, storage_dtype
+from unifiedqa_v2.model.weights import EMBEDDING, Weights, storage_dtype
 
 
 def causal_context(bias: RelativeBias, targets: Targets) -> tuple[jax.Array, jax.Array]:
@@ -30,18 +30,21 @@ def _memory(targets: Targets, encoded: jax.Array, segments: jax.Array) -> Padded
     """Each chunk's row of the encoder's output, of which a token sees its own example."""
     target_segments = jax.lax.collapse(targets.decoder_segment_ids, 0, 2)
     visible = target_segments[..., None] == targets.by_chunk(segments)[:, None]
-    return PaddedMemory(constrain(targets.by_chunk(encoded), "batch"), visible[:, None])
+    # Each layer narrows these again, so their gradient is summed over layers and chunks in float32.
+    vectors = targets.by_chunk(encoded.astype(jnp.float32))
+    return PaddedMemory(constrain(vectors, "batch"), visible[:, None])
 
 
 class T5(nnx.Module):
     def __init__(self, config: T5Config, weights: Weights, execution: Execution) -> None:
+        table = weights[EMBEDDING]
         weights = {
             name: weight.astype(storage_dtype(name, execution.dtype))
             for name, weight in weights.items()
         }
         self.config = config
         self.execution = execution
-        self.embeddings = Embeddings(config, weights)
+        self.embeddings = Embeddings(config, weights, table)
         self.encoder_bias, self.decoder_bias = (
             RelativeBias(config, weights[f"{stack}/relpos_bias/rel_embedding"], bidirectional=both)
             for stack, both in [("encoder", True), ("decoder", False)]

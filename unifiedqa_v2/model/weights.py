@@ -23,6 +23,7 @@ Weights = dict[str, jax.Array]
 # Gives one slice of the named weight without reading the rest of the model.
 SliceReader = Callable[[str, tuple[slice, ...]], np.ndarray]
 
+EMBEDDING = "token_embedder/embedding"
 _READER_THREADS = 4
 
 
@@ -62,7 +63,7 @@ def weight_specs(config: T5Config) -> dict[str, Spec]:
         ),
     }
 
-    specs = {"token_embedder/embedding": Spec((config.vocab_size, emb), ("vocab", "embed"), 1.0)}
+    specs = {EMBEDDING: Spec((config.vocab_size, emb), ("vocab", "embed"), 1.0)}
     for stack, (layers, blocks) in stacks.items():
         specs[f"{stack}/relpos_bias/rel_embedding"] = Spec(
             (config.num_heads, config.relative_buckets), ("heads", None), emb**-0.5

@@ -16,6 +16,7 @@ from unifiedqa_v2.answering.answers import Answer, best_supported
 from unifiedqa_v2.model.devices import describe_devices
 from unifiedqa_v2.model.formats.run import SavedWeights
 from unifiedqa_v2.model.formats.stored import finite
+from unifiedqa_v2.model.precision import full_precision
 from unifiedqa_v2.model.sharding import MeshShape, distribute, make_mesh, sharding
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.no_answer_found import without_token
@@ -54,7 +55,8 @@ def random_weights(network: Network, seed: int) -> Weights:
 
 def point(network: Network, weights: Weights, *arguments: Any, **options: Any) -> Pointers:
     variables = {"params": traverse_util.unflatten_dict(weights, sep="-")}
-    return network.apply(variables, *arguments, **options)  # type: ignore[return-value]
+    with full_precision(*weights.values()):
+        return network.apply(variables, *arguments, **options)  # type: ignore[return-value]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
