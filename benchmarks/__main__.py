@@ -12,8 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.workload import INPUT_LENGTH, alone, read_pairs, timed
-from unifiedqa_v2.__main__ import ALLOCATOR
 from unifiedqa_v2.model.formats import hub
+from unifiedqa_v2.runtime.allocator import TUNABLES
 
 _ROWS = 8
 _SINGLE_QUESTIONS = 30
@@ -145,7 +145,7 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     # `uqa` sets this for itself. It speeds the peers up too, so they get it.
-    os.environ["GLIBC_TUNABLES"] = ALLOCATOR
+    os.environ["GLIBC_TUNABLES"] = TUNABLES
 
     rate, torch_rate = alone("ours:matrix_rate"), alone("peers.with_transformers:matrix_rate")
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s in XLA, {torch_rate / 1e9:.0f} in PyTorch")

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.on_random_weights import transformers_config
+from benchmarks.random_model import architecture
 from benchmarks.workload import Pair, alone
+from unifiedqa_v2.model.formats.huggingface import config_to_json
 
 # Lengths in the workload, in tokens, at these quantiles.
 _QUANTILES = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1]
@@ -52,7 +53,8 @@ def _contenders(
     for attention in ("plain", "fused"):
         own = steps if kind == "train" else {}
         yield f"ours, {attention}", f"on_random_weights:{kind}", (size, attention, pairs), own
-    config = transformers_config(size)
+    settings = config_to_json(architecture(f"models/{size}.gin"))
+    config = {key: x for key, x in settings.items() if key.startswith(("d_", "num_", "vocab"))}
     if kind == "train":
         yield "transformers", "peers.with_transformers:train", (config, pairs), steps
         yield (
@@ -77,7 +79,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=570, help="the time limit")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.seconds
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.9")
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")
     os.environ.setdefault("UQA_CACHE_DIR", os.path.join(tempfile.gettempdir(), "uqa-benchmark"))
 
     failed = False

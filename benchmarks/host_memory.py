@@ -12,28 +12,13 @@ import sys
 import jax
 import numpy as np
 
+from benchmarks.random_model import random_model
 from benchmarks.workload import timed
-from unifiedqa_v2 import UnifiedQA
+from unifiedqa_v2 import UnifiedQA, set_up
 from unifiedqa_v2.model.config import Lengths
-from unifiedqa_v2.model.formats import hub
-from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
-from unifiedqa_v2.model.weights import count_parameters, weight_specs
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training.config import read_config
-
-
-def random_model(gin_file: str) -> StoredModel:
-    config = read_config([gin_file], macros={"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": "-"})
-    specs = weight_specs(config.architecture)
-    noise = np.random.default_rng(0).standard_normal(100_003, np.float32)
-
-    def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
-        shape, _, stddev = specs[name]
-        return (np.resize(noise * stddev, shape) if stddev else np.ones(shape))[index]
-
-    return StoredModel(config=config.architecture, vocabulary=hub.standard_vocabulary(), read=read)
+from unifiedqa_v2.model.weights import count_parameters
 
 
 def peak_gigabytes() -> float:
@@ -42,7 +27,7 @@ def peak_gigabytes() -> float:
 
 if __name__ == "__main__":
     [name] = sys.argv[1:]
-    startup.join_processes()
+    set_up()
     stored, dtype = (
         (random_model(name), "bfloat16") if name.endswith(".gin") else (open_model(name), "float32")
     )

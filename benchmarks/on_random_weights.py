@@ -1,46 +1,28 @@
 """This project's side of the GPU benchmark."""
 
 import dataclasses
-import itertools
-from typing import Any
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
 
-from benchmarks.ours import operations
-from benchmarks.workload import INPUT_LENGTH, TARGET_LENGTH, Pair, timed
-from unifiedqa_v2.inference.batching import ROUND_TOKENS, encode_in_groups
+from benchmarks import ours, random_model
+from benchmarks.workload import INPUT_LENGTH, Pair, timed
+from unifiedqa_v2.inference import engine
+from unifiedqa_v2.inference.batching import Encoded
 from unifiedqa_v2.inference.greedy import greedy
 from unifiedqa_v2.inference.programs import Programs
-from unifiedqa_v2.model import attention, devices
-from unifiedqa_v2.model.config import Lengths
-from unifiedqa_v2.model.formats.huggingface import config_to_json
-from unifiedqa_v2.model.layout import Overrides, inference_layout, training_layout
-from unifiedqa_v2.model.sharding import distribute, make_mesh
-from unifiedqa_v2.model.t5 import T5
-from unifiedqa_v2.model.weights import random_weights
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training.config import read_config
-from unifiedqa_v2.training.feed import feed
-from unifiedqa_v2.training.step import TrainStep
-from unifiedqa_v2.training.stream import Position, RowStream
-from unifiedqa_v2.training.token_cache import open_cache
+from unifiedqa_v2.model import attention
+from unifiedqa_v2.model.layout import Overrides
+from unifiedqa_v2.settings.gin_files import Flags
+from unifiedqa_v2.training.t5_job import T5Job
 
 _H100_PEAK = 989e12
 # Rounding to bfloat16 alone leaves about half of this.
 _TOLERANCE = 0.02
-
-
-def _config(size: str) -> Any:
-    macros = {"MODEL_DIR": "unused", "MIXTURE_OR_TASK_NAME": "unused"}
-    return read_config([f"models/{size}.gin"], macros=macros)
-
-
-def transformers_config(size: str) -> dict[str, Any]:
-    settings = config_to_json(_config(size).architecture)
-    return {
-        key: value for key, value in settings.items() if key.startswith(("d_", "num_", "vocab"))
-    }
 
 
 def check_attention() -> str:
@@ -75,34 +57,21 @@ def check_attention() -> str:
 
 
 def train(size: str, kernel: str, pairs: list[Pair], *, tokens: int, steps: int) -> str:
-    startup.keep_compilations()
-    config, rows, device = _config(size), tokens // INPUT_LENGTH, jax.devices()[:1]
-    model, machine = config.architecture, devices.Machine.of(device)
-    layout = training_layout(
-        model, machine, Overrides(attention=kernel), rows=rows, length=INPUT_LENGTH
-    )
-    mesh = make_mesh(layout.mesh, device)
-    step = TrainStep(model, layout.execution, config.hyperparameters, mesh)
-    state = step.initial_state(random_weights(model, mesh, seed=0))
-    cache = open_cache("random", pairs, Lengths(), lambda: [tuple(zip(*pairs, strict=True))])
-    batches = feed(
-        RowStream([cache], [1], rows=rows, length=INPUT_LENGTH, seed=0), layout, Position()
-    )
+    def as_text(ids: list[int]) -> str:
+        return " ".join(random_model.WORDS[token % len(random_model.WORDS)] for token in ids[:-1])
 
-    def take(count: int) -> int:
-        nonlocal state
-        taken = list(itertools.islice(batches, count))
-        for fed in taken:
-            batch = jax.tree.map(lambda array: distribute(array, mesh, None, "batch"), fed.batch)
-            state, metrics = step(state, batch, 0)
-        if not np.isfinite(metrics.loss):
-            raise ValueError("the loss is not finite")
-        return sum(fed.tokens for fed in taken)
-
-    take(2)
-    seconds, taken = timed(lambda: take(steps))
-    per_token = 3 * operations(model, pairs) / len(cache.tokens)
-    return _describe(f"{taken / seconds:,.0f} tokens/s", per_token * taken / seconds)
+    with tempfile.TemporaryDirectory() as scratch:
+        file, vocabulary = Path(scratch, "rows.tsv"), Path(scratch, "spiece.model")
+        file.write_text("".join(f"{as_text(x)}\t{as_text(y)}\n" for x, y in pairs))
+        vocabulary.write_bytes(random_model.vocabulary().serialized)
+        flags = Flags([f"models/{size}.gin"], ["INITIAL_CHECKPOINT_PATH=None"])
+        settings = {"VOCABULARY_PATH": str(vocabulary), "ATTENTION": kernel}
+        job = T5Job(ours.configure(file, tokens // INPUT_LENGTH, flags, **settings))
+    rate = ours.time_steps(job, steps)
+    per_token = (
+        3 * ours.operations(job.architecture, pairs) / sum(len(x) + len(y) for x, y in pairs)
+    )
+    return _describe(f"{rate:,.0f} tokens/s", per_token * rate)
 
 
 @dataclasses.dataclass
@@ -122,25 +91,24 @@ class _CountingDown:
         return np.maximum(left[:, None] - np.arange(tokens.shape[1]), 1)[..., None], scores
 
 
+class _Input(NamedTuple):
+    # The first is the length that the answer is to have.
+    tokens: list[int]
+
+
+def _greedy_to_length(encoded: Encoded, longest: int) -> Any:
+    forced = _CountingDown(encoded.programs, [tokens[0] for tokens in encoded.tokens])
+    return greedy(dataclasses.replace(encoded, programs=forced), longest)
+
+
 def answer(size: str, kernel: str, pairs: list[Pair]) -> str:
-    startup.keep_compilations()
-    model, device = _config(size).architecture, jax.devices()[:1]
-    layout = inference_layout(model, devices.Machine.of(device), Overrides(attention=kernel))
-    mesh, execution = make_mesh(layout.mesh, device), layout.execution
-    programs = Programs(T5(model, random_weights(model, mesh, 0, execution.dtype), execution), mesh)
-    rounds = np.cumsum([len(inputs) for inputs, _ in pairs]) // ROUND_TOKENS
-
-    def run() -> None:
-        for number in np.unique(rounds):
-            inputs, targets = zip(*itertools.compress(pairs, rounds == number), strict=True)
-            for group, encoded in encode_in_groups(programs, inputs):
-                forced = _CountingDown(programs, [len(targets[index]) for index in group])
-                greedy(dataclasses.replace(encoded, programs=forced), TARGET_LENGTH)
-
-    with jax.set_mesh(mesh):
-        run()
-        seconds, _ = timed(run)
-    return _describe(f"{len(pairs) / seconds:,.0f} questions/s", operations(model, pairs) / seconds)
+    stored = random_model.random_model(f"models/{size}.gin")
+    loaded = engine.Engine.load(stored, None, Overrides(attention=kernel))
+    inputs = [_Input([len(target), *tokens[1:]]) for tokens, target in pairs]
+    with mock.patch.object(engine, "greedy", _greedy_to_length):
+        seconds = [timed(lambda: list(loaded.run(inputs)))[0] for _ in range(2)][-1]
+    operations = ours.operations(stored.config, pairs)
+    return _describe(f"{len(pairs) / seconds:,.0f} questions/s", operations / seconds)
 
 
 def _describe(rate: str, operations_per_second: float) -> str:

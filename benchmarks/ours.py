@@ -11,15 +11,21 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.workload import Pair, timed
-from unifiedqa_v2 import UnifiedQA
+from unifiedqa_v2 import UnifiedQA, set_up
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.weights import forward_operations
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training.config import read_config
+from unifiedqa_v2.settings.commands import for_training
+from unifiedqa_v2.settings.gin_files import Flags
+from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import load_data
 from unifiedqa_v2.training.t5_job import T5Job
+
+_NO_FLAGS = Flags()
+
+# Each benchmark has a process of its own, which should be as a command's is.
+set_up()
 
 
 def matrix_rate(dtype: str = "float32", size: int = 2048) -> float:
@@ -35,28 +41,31 @@ def operations(model: T5Config | str, pairs: list[Pair]) -> float:
     return forward_operations(config, *zip(*(map(len, pair) for pair in pairs), strict=True))
 
 
+def configure(file: Path, rows: int, flags: Flags = _NO_FLAGS, **macros: object) -> TrainConfig:
+    macros |= {"MIXTURE_OR_TASK_NAME": str(file), "BATCH_SIZE": rows, "EVAL_PERIOD": 0}
+    return for_training(flags._replace(macros={"MODEL_DIR": "unused"} | macros))
+
+
 def _job(model: str, file: Path, rows: int) -> T5Job:
-    macros = {
-        "INITIAL_CHECKPOINT_PATH": model,
-        "MIXTURE_OR_TASK_NAME": str(file),
-        "BATCH_SIZE": rows,
-    }
-    return T5Job(read_config(macros=macros | {"MODEL_DIR": "unused", "EVAL_PERIOD": 0}))
+    return T5Job(configure(file, rows, INITIAL_CHECKPOINT_PATH=model))
 
 
 def train(model: str, file: Path, *, rows: int, steps: int) -> float:
+    return time_steps(_job(model, file, rows), steps)
+
+
+def time_steps(job: T5Job, steps: int) -> float:
     """Real tokens a second, after the step that compiles."""
-    startup.keep_compilations()
-    job = _job(model, file, rows)
     state, batches = job.initial_state(), job.batches(())
 
     def take(count: int) -> int:
         nonlocal state
         tokens = 0
-        for fed in itertools.islice(batches, count):
-            state, _ = job.step(state, fed.batch, stop=False)
-            tokens += fed.tokens
-        jax.block_until_ready(state)
+        for data in itertools.islice(batches, count):
+            state, metrics = job.step(state, data.batch, stop=False)
+            tokens += data.tokens
+        if not jnp.isfinite(jax.block_until_ready((state, metrics))[1].loss):
+            raise ValueError("the loss is not finite")
         return tokens
 
     take(1)
@@ -67,7 +76,7 @@ def train(model: str, file: Path, *, rows: int, steps: int) -> float:
 def feed(file: Path, *, rows: int = 256, steps: int = 150) -> float:
     """Real tokens a second from the token cache into finished batches, start-up included."""
     batches = _job("google-t5/t5-small", file, rows).batches(())
-    seconds, tokens = timed(lambda: sum(fed.tokens for fed in itertools.islice(batches, steps)))
+    seconds, tokens = timed(lambda: sum(data.tokens for data in itertools.islice(batches, steps)))
     return tokens / seconds
 
 
@@ -79,7 +88,7 @@ def fill_cache(file: Path) -> float:
     )
     with tempfile.TemporaryDirectory() as empty:
         os.environ["UQA_CACHE_DIR"] = empty
-        seconds, data = timed(lambda: load_data(config, job.vocabulary))
+        seconds, data = timed(lambda: load_data(config, job.vocabulary, job.template))
         return sum(map(len, data.caches.values())) / seconds
 
 

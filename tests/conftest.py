@@ -31,13 +31,13 @@ def samples():
 @pytest.fixture(scope="session", autouse=True)
 def _own_caches(tmp_path_factory):
     """Keeps tests out of the user's caches and data, and shares compilations between them."""
-    from unifiedqa_v2.runtime import startup
+    from unifiedqa_v2 import set_up
 
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
     os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
     os.environ["UQA_DATA_DIR"] = str(base / "data")
-    startup.keep_compilations()
+    set_up()
 
 
 @pytest.fixture

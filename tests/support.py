@@ -145,3 +145,18 @@ def wait_for(process, condition):
         assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.002)
+
+
+def training_config(*files, bindings=(), **macros):
+    from unifiedqa_v2.settings.commands import for_training
+    from unifiedqa_v2.settings.gin_files import Flags
+
+    return for_training(Flags(files, bindings, {"MODEL_DIR": "-"} | macros))
+
+
+def reader_config(reader, *files, bindings=(), **macros):
+    from unifiedqa_v2.settings.commands import for_reader
+    from unifiedqa_v2.settings.gin_files import Flags
+
+    fixed = {"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": "-"}
+    return for_reader(reader, Flags(files, bindings, fixed | macros))

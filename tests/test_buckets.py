@@ -20,8 +20,9 @@ def lines(content):
 
 def test_a_listing_shows_what_another_host_has_written_since_the_last(storage):
     storage.write("run/first", b"")
-    code = f"""import unifiedqa_v2
-from etils import epath
+    code = f"""from etils import epath
+from unifiedqa_v2.storage import files
+files.send_epath_to_bucket()
 for _ in range(2):
     print(*(path.name for path in epath.Path("{ROOT}/run").iterdir()), flush=True)
     input()"""

@@ -1,10 +1,13 @@
-"""What release 0.1.0 stored still opens. It wrote `stored/0.1.0`, which must never be edited.
+"""What releases stored still opens. They wrote `stored/VERSION`, which must never be edited.
 
-That folder has a task of toy questions, a run stopped at step 3, the run's scores on the task, and
-in `unbroken.jsonl` the metrics of the same run taken to step 6. Orbax's markers, which hold
-the path that they were written to, are emptied.
+0.1.0 has a task of toy questions, a run stopped at step 3, and the run's scores on the task. What
+0.2.0 writes for those has the same layout, so its folder has only what is of relations: toy UWRE
+data, a BiDAF stopped at step 50, and its scores. Each `unbroken.jsonl` has the metrics of the same
+run taken three steps further. Orbax's markers, which hold the path that they were written to, are
+emptied.
 """
 
+import json
 import pathlib
 import shutil
 
@@ -13,13 +16,22 @@ import pytest
 from tests import support
 
 
-@pytest.fixture
-def stored(tmp_path, monkeypatch):
-    folder = shutil.copytree(pathlib.Path(__file__).parent / "stored" / "0.1.0", tmp_path / "old")
+def enter_copy(version, tmp_path, monkeypatch):
+    folder = shutil.copytree(pathlib.Path(__file__).parent / "stored" / version, tmp_path / "old")
     monkeypatch.chdir(folder)
-    monkeypatch.setenv("UQA_CARDS", "cards")
     monkeypatch.setenv("UQA_DATA_DIR", "data")
     return folder
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("UQA_CARDS", "cards")
+    return enter_copy("0.1.0", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def relations(tmp_path, monkeypatch):
+    return enter_copy("0.2.0", tmp_path, monkeypatch)
 
 
 def column(path, key):
@@ -39,3 +51,34 @@ def test_a_run_answers_as_it_did_and_its_results_compare_with_new_ones(stored):
     assert column(new, "prediction") == column(old, "prediction")
     assert column(new, "log_probability") == pytest.approx(column(old, "log_probability"), rel=1e-5)
     assert "toy" in support.uqa("compare", "scores", "again").stdout
+
+
+def test_a_reader_resumes_as_it_would_have_gone_on(relations):
+    support.uqa("relations", "train", "--gin_file=reader/config.gin", "--steps", 53)
+    expected = column(relations / "unbroken.jsonl", "loss")
+    found = column(relations / "reader" / "metrics.jsonl", "loss")
+    assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
+def test_a_readers_results_compare_with_new_ones_and_are_not_lost(relations):
+    command = ["relations", "evaluate", "uwre_entity", "uwre_challenge", "--model", "reader"]
+    support.uqa(*command, "--out", "again")
+    old, new = (relations / name / "relations.json" for name in ("relation_scores", "again"))
+    assert json.loads(new.read_text()) == json.loads(old.read_text())
+    table = support.uqa("compare", "relation_scores", "again", "--format=csv", "--out=both").stdout
+    assert "uwre_entity,extractive,test,f1,26,100.0,100.0,0.0,0.0,0.0" in table
+    assert "--overwrite" in support.uqa(*command, "--out", "relation_scores", expect=2).stderr
+    support.uqa(*command, "--out", "relation_scores", "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("relation_scores/relations.json", "compare relation_scores relation_scores"),
+        ("data/relations_fold.json", "relations build --uwre unbroken.jsonl --squad data"),
+    ],
+)
+def test_a_later_format_is_refused(file, command, relations):
+    path = relations / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    assert f"{file} has format version 2" in support.uqa(*command.split(), expect=2).stderr

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests import support
-from unifiedqa_v2.__main__ import ALLOCATOR
+from unifiedqa_v2.runtime.allocator import TUNABLES
 
 
 @pytest.mark.parametrize(
@@ -30,9 +30,9 @@ from unifiedqa_v2.__main__ import ALLOCATOR
         (["q.jsonl", "--gin_file=glove.gin"], "does not use the gin setting GLOVE_PATH"),
         (["q.jsonl", "--gin.NUM_HEADS=4"], "EMB_DIM has no value; add --gin_file=models/SIZE"),
         (["q.jsonl", "--gin.TrainConfig.stepz=5"], "'stepz'"),
-        (["q.jsonl", "--gin.TRAIN_STEPS=many"], "TRAIN_STEPS must be of type int, not 'many'"),
+        (["q.jsonl", "--gin.TRAIN_STEPS=many"], "TRAIN_STEPS must be a valid integer, not 'many'"),
         (["q.jsonl", "--gin.DROPOUT_RATE=1"], "DROPOUT_RATE must be"),
-        (["q.jsonl", "--steps", "0"], "steps must be at least 1"),
+        (["q.jsonl", "--steps", "0"], "TRAIN_STEPS must be greater than 0"),
         (["q.jsonl", "--gin_file=models/smal.gin"], "did you mean models/small.gin"),
         (["q.jsonl", "--gin_file=broken.gin"], "broken.gin, line 2"),
         (["--gin_file=recipes/unifiedqa_v2.gin"], "add --gin_file=models/SIZE.gin"),
@@ -176,7 +176,10 @@ start()
 """
     own = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=0"}
     printed = subprocess.check_output([sys.executable, "-c", program, "a b"], env=own, text=True)
-    assert printed == f"{ALLOCATOR}:glibc.malloc.hugetlb=0 a b\n"
+    assert printed == f"{TUNABLES}:glibc.malloc.hugetlb=0 a b\n"
+    own["JAX_PLATFORMS"] = "tpu,cpu"
+    printed = subprocess.check_output([sys.executable, "-c", program, "a b"], env=own, text=True)
+    assert printed == "glibc.malloc.hugetlb=0 a b\n"
 
 
 def test_show_gives_what_the_model_sees(tmp_path):

@@ -4,15 +4,14 @@ import types
 import pytest
 from etils import epath
 
+from unifiedqa_v2.answering.unifiedqa import Generated
 from unifiedqa_v2.cli.main import app
 from unifiedqa_v2.datasets import prepared
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.datasets.user_files import example_from_row
-from unifiedqa_v2.evaluation.folder import Folder
-from unifiedqa_v2.evaluation.predictions import predict
+from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.evaluation.results import Setup
-from unifiedqa_v2.evaluation.tasks import survey
-from unifiedqa_v2.answering.unifiedqa import Generated
+from unifiedqa_v2.evaluation.tasks import own_tasks
 
 
 @pytest.fixture(autouse=True)
@@ -69,13 +68,13 @@ def scripted():
             dtype="float32",
             version="0",
         )
-        tasks = survey(Selection(names=names).sources(None), limit)
+        tasks = own_tasks(Selection(names=names), None, limit)
         epath.Path(out).mkdir(exist_ok=True)
-        folder = Folder(epath.Path(out), setup, tasks, overwrite=False)
+        folder = ResultsFolder(epath.Path(out), setup, tasks, overwrite=False)
         model = types.SimpleNamespace(generate=generate)
         for task in tasks:
             for block in task.blocks():
-                folder.add_block(task, list(predict(model, block, task.source.card)))
+                folder.add_block(task, block, task.scorer.predict(model, block))
             folder.finish(task)
         return folder
 

@@ -15,11 +15,11 @@ import pytest
 from etils import epath
 
 from tests import bucket, support
+from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.errors import Interrupted, UserError
 from unifiedqa_v2.evaluation import identity, tasks
-from unifiedqa_v2.evaluation.folder import Folder
-from unifiedqa_v2.answering.unifiedqa import UnifiedQA
+from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.model.formats.huggingface import write_huggingface
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.storage.locks import claim
@@ -28,9 +28,9 @@ ROWS = list(support.questions(12, seed=1))
 SMALL_BLOCKS = "from unifiedqa_v2.evaluation import tasks; tasks._BLOCK_EXAMPLES = 4"
 KILLED_AFTER_A_BLOCK = """
 import os
-from unifiedqa_v2.evaluation.folder import Folder
-add = Folder.add_block
-Folder.add_block = lambda *arguments: (add(*arguments), os.kill(os.getpid(), 9))
+from unifiedqa_v2.evaluation.folder import ResultsFolder
+add = ResultsFolder.add_block
+ResultsFolder.add_block = lambda *arguments: (add(*arguments), os.kill(os.getpid(), 9))
 """
 
 
@@ -59,7 +59,7 @@ def asked(monkeypatch):
 @pytest.fixture
 def interrupt(evaluate, asked, monkeypatch):
     """Evaluates own.jsonl, with Ctrl-C once the first block is saved."""
-    add = Folder.add_block
+    add = ResultsFolder.add_block
 
     def add_and_stop(*arguments):
         add(*arguments)
@@ -67,7 +67,7 @@ def interrupt(evaluate, asked, monkeypatch):
 
     def run():
         with monkeypatch.context() as patch, pytest.raises(Interrupted, match="resumes"):
-            patch.setattr(Folder, "add_block", add_and_stop)
+            patch.setattr(ResultsFolder, "add_block", add_and_stop)
             evaluate("own.jsonl")
         asked.clear()
 
@@ -162,7 +162,7 @@ def test_a_runs_damaged_records_do_not_cost_the_report(evaluate, toy_run, caplog
     for name in ("metrics.jsonl", "config.gin"):
         Path("run", name).write_text("A = ('\n")
     assert "Overlap could not be checked" in evaluate("own.jsonl", model="run")
-    assert "metrics.jsonl is damaged" in caplog.text and "config.gin cannot be" in caplog.text
+    assert "config.gin cannot be" in caplog.text
     assert Path("out/report.html").exists()
 
 
@@ -181,7 +181,7 @@ def test_a_recipe_is_accepted_and_its_omissions_apply_to_its_own_mixture(evaluat
         (["boolq"], {}, "uqa prepare boolq"),
         ([], {}, "name a task"),
         (["own.jsonl", "bad.jsonl"], {}, r"bad\.jsonl.*line 2"),
-        (["own.jsonl", "--limit", 0], {}, "at least 1"),
+        (["own.jsonl", "--limit", 0], {}, "greater than 0"),
         (["own.jsonl", "--split", "test"], {}, "apply to tasks"),
         (["boolq", "--split", "dev"], {}, "one of train, validation, test"),
         (["own.jsonl"], {"model": "./nowhere/at/all"}, "no model at"),
@@ -199,7 +199,7 @@ def test_a_folder_in_use_or_with_anothers_report_is_refused(evaluate):
     with claim(epath.Path("out")), pytest.raises(UserError, match="in use"):
         evaluate("own.jsonl")
     Path("out/report.html").write_text("mine")
-    with pytest.raises(UserError, match=r"report\.html would be lost"):
+    with pytest.raises(UserError, match=r"would overwrite out/report\.html"):
         evaluate("own.jsonl")
 
 

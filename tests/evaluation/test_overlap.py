@@ -2,7 +2,7 @@ from unifiedqa_v2.evaluation import history, overlap, summaries
 
 
 def check(folder):
-    overlap.check(folder.path, folder.results, history.training_data(None, None))
+    overlap.check(folder.path, folder.results, history.trained_on(None, None))
     return " ".join(summaries.overlap_notes(folder.results))
 
 

@@ -2,19 +2,17 @@ import dataclasses
 
 import pytest
 
+from tests import support
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.devices import Machine
 from unifiedqa_v2.model.layout import Overrides, inference_layout, training_layout
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh
 from unifiedqa_v2.model.weights import count_parameters
-from unifiedqa_v2.training.config import read_config
 
 
 def recipe(size):
-    return read_config(
-        [f"models/{size}.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"}
-    )
+    return support.training_config(f"models/{size}.gin", "recipes/unifiedqa_v2.gin")
 
 
 def machine(devices, gigabytes, slices=1):

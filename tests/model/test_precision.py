@@ -12,9 +12,9 @@ from unifiedqa_v2.inference import programs as inference
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.relations.models import features, reader
+from unifiedqa_v2.relations.models.config import READERS
 from unifiedqa_v2.relations.models.words import Words
 from unifiedqa_v2.relations.training import step
-from unifiedqa_v2.relations.training.config import READERS, read_config
 
 
 def precisions(lowered):
@@ -50,7 +50,7 @@ def test_answering_with_t5(pooled, monkeypatch):
     monkeypatch.setattr(inference, "_compile", recording)
     stored = support.random_model(support.gated(support.TOY_CONFIG))
     model = UnifiedQA.load(stored, lengths=Lengths(32, 2), overrides=Overrides(dtype="float32"))
-    model.programs.pooled = pooled
+    model.engine.programs.pooled = pooled
     model.answer("cat?", ["red", "blue"])
     with_products = ["_encode", "step", "_best_tokens", "_read", "_likelihoods"]
     assert {name: found for name, found in asked.items() if found} == {
@@ -60,8 +60,7 @@ def test_answering_with_t5(pooled, monkeypatch):
 
 @pytest.mark.parametrize("name", READERS)
 def test_training_and_answering_with_a_reader(name):
-    macros = {"MODEL_DIR": "unused", "MIXTURE_OR_TASK_NAME": "unused"}
-    config = read_config([f"relations/{name}.gin"], [], macros)
+    config = support.reader_config(name)
     words = Words.from_texts(["a cat"] * 2, most=8, size=config.model.word_size)
     network = reader.make_network(config.model, words)
     windows = list(features.windows("Who?", "a cat", config.model))

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 
 from tests import fuzzing, support
-from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.answering.answers import Answer
+from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.relations.extraction import files
 from unifiedqa_v2.relations.extraction.files import Entity
 from unifiedqa_v2.relations.extraction.voting import extract

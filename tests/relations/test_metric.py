@@ -1,14 +1,11 @@
 import pytest
 
 from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND
-from unifiedqa_v2.qa.metrics.levy import Tally
+from unifiedqa_v2.qa.metrics import levy
 
 
 def scores(*rows):
-    tally = Tally()
-    for prediction, *answers in rows:
-        tally.add(prediction, answers)
-    return tally.scores()
+    return levy.total(levy.count(said, answers) for said, *answers in rows).scores()
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,16 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests import fuzzing
+from tests import fuzzing, support
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND, Example, Format
 from unifiedqa_v2.relations.models import features
+from unifiedqa_v2.relations.models.config import READERS
 from unifiedqa_v2.relations.models.fastqa import word_in_question
 from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding
 from unifiedqa_v2.relations.models.reader import make_network, point, random_weights
 from unifiedqa_v2.relations.models.spans import Pointers, best_span
 from unifiedqa_v2.relations.models.words import Words
-from unifiedqa_v2.relations.training.config import READERS, read_config
 
 WORDS = Words.from_texts(["who has a red cat ? ann"] * 2, most=32, size=16)
 PAIRS = [("Who has a cat?", "Ann has a red Cat."), ("Who?", "Zoë"), ("", "a cat"), ("Who?", "")]
@@ -25,8 +25,7 @@ jitted_point = jax.jit(point, static_argnums=0)
 
 
 def config_of(reader, *files):
-    macros = {"MODEL_DIR": "unused", "MIXTURE_OR_TASK_NAME": "unused"}
-    return read_config([f"relations/{reader}.gin", *files], [], macros).model
+    return support.reader_config(reader, *files).model
 
 
 def inputs_of(pairs, config, rows):

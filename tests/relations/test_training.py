@@ -1,7 +1,6 @@
 import dataclasses
 import json
 import shutil
-from unittest import mock
 
 import jax
 import numpy as np
@@ -12,24 +11,29 @@ from tests import support
 from unifiedqa_v2.datasets import prepared
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.evaluation.comparison import compare
+from unifiedqa_v2.evaluation.config import EvalConfig
+from unifiedqa_v2.evaluation.scorers import LevyScorer, score_sample
+from unifiedqa_v2.qa.example import NO_ANSWER
 from unifiedqa_v2.relations import evaluation
-from unifiedqa_v2.relations.answering import is_reader_run
 from unifiedqa_v2.relations.data.build import Builder
 from unifiedqa_v2.relations.data.no_answer_found import with_token
 from unifiedqa_v2.relations.grid import findings
 from unifiedqa_v2.relations.grid.runs import Grid
 from unifiedqa_v2.relations.models import reader as reader_module
-from unifiedqa_v2.relations.models.reader import Reader
-from unifiedqa_v2.relations.training import launch
-from unifiedqa_v2.relations.training.config import READERS
+from unifiedqa_v2.relations.models.config import READERS
+from unifiedqa_v2.relations.models.reader import Reader, reader_run
+from unifiedqa_v2.relations.training.job import ReaderJob
+from unifiedqa_v2.training import loop
 
 
 @pytest.fixture(scope="module")
 def train(reader_gin, built):
     def train(out, steps, reader="bidaf_bias", bindings=(), **macros):
-        fixed = {"MIXTURE_OR_TASK_NAME": "uwre_entity", "DATA_DIR": str(built)}
-        fixed |= {"MODEL_DIR": str(out), "TRAIN_STEPS": steps}
-        launch.train(reader, [reader_gin], bindings, fixed | macros)
+        macros = {"MIXTURE_OR_TASK_NAME": "uwre_entity", "DATA_DIR": str(built)} | macros
+        macros |= {"MODEL_DIR": str(out), "TRAIN_STEPS": steps}
+        config = support.reader_config(reader, reader_gin, bindings=bindings, **macros)
+        loop.train(lambda: ReaderJob(config), config.schedule)
         return Reader.load(epath.Path(out))
 
     return train
@@ -55,9 +59,9 @@ def real_rows(samples, tmp_path_factory):
 @pytest.mark.parametrize("reader", READERS)
 def test_each_reader_learns_real_rows(reader, train, real_rows, tmp_path):
     data_dir, rows = real_rows
-    tally = evaluation.tally(train(tmp_path, 200, reader, DATA_DIR=str(data_dir)), rows).overall
-    assert 8 < tally.positives < 24
-    assert tally.scores()["f1"] > 85
+    assert 8 < sum(row.answers != (NO_ANSWER,) for row in rows) < 24
+    trained = train(tmp_path, 200, reader, DATA_DIR=str(data_dir))
+    assert score_sample(LevyScorer(), trained, rows)["f1"] > 85
 
 
 def test_held_out_scores_are_recorded(run):
@@ -89,7 +93,7 @@ def test_an_older_checkpoint_can_be_named(train, tmp_path):
     late = jax.device_get(train(tmp_path, 2).weights)
     assert not np.array_equal(early["no_answer_bias"], late["no_answer_bias"])
     older = epath.Path(tmp_path, "checkpoints/1")
-    assert is_reader_run(str(older))
+    assert reader_run(older)
     jax.tree.map(np.testing.assert_array_equal, jax.device_get(Reader.load(older).weights), early)
 
 
@@ -126,9 +130,9 @@ def test_a_checkpoint_that_is_cut_off_gives_one_line(run, built, tmp_path):
     ("reader", "binding", "message"),
     [
         ("fastqa", "ABSTENTION=bias", "FastQA has no bias"),
-        ("bidaf", "HIDDEN_SIZE=0", "hidden_size must be at least 1"),
-        ("bidaf", "OPTIMIZER=sgd", "OPTIMIZER must be one of"),
-        ("bidaf", "CONTEXT_LENGTHS=(2,)", "from 4 to"),
+        ("bidaf", "HIDDEN_SIZE=0", "HIDDEN_SIZE must be greater than 0"),
+        ("bidaf", "OPTIMIZER=sgd", "OPTIMIZER must be 'adadelta' or 'adam'"),
+        ("bidaf", "CONTEXT_LENGTHS=(2,)", "CONTEXT_LENGTHS must be greater than or equal to 4"),
         ("bidaf", "GLOVE_PATH=absent.txt", "absent.txt: cannot be read"),
         (None, "RANDOM_SEED=1", "give --model one of"),
     ],
@@ -154,31 +158,49 @@ def test_the_command_evaluates_a_reader(run, built, tmp_path):
     assert challenge["accuracy"] < 50
 
 
-def test_an_evaluation_that_stops_or_is_misdirected_loses_nothing(run, built, tmp_path):
-    out, reader = epath.Path(tmp_path), Reader.load(epath.Path(run))
-    sources = Selection(names=["uwre_entity", "uwre_challenge"], data_dir=str(built)).sources(None)
-    (out / "predictions").mkdir()
-    (earlier := out / "predictions/uwre_entity.jsonl").write_text("earlier")
-    stopping = mock.Mock()
-    stopping.answer_stream.side_effect = [
-        reader.answer_stream(sources[0].examples()),
-        KeyboardInterrupt,
-    ]
+def test_an_evaluation_resumes_takes_a_limit_and_is_compared(
+    run, train, built, tmp_path, monkeypatch
+):
+    def evaluate(model, out, **options):
+        data = Selection(names=["uwre_entity", "uwre_challenge"], data_dir=str(built))
+        config = EvalConfig(model=str(model), data=data, output_dir=str(tmp_path / out), **options)
+        return evaluation.evaluate(config)["tasks"]
+
+    whole, asked, answer = evaluate(run, "whole"), [], Reader.answer_stream
+
+    def stopping_once(reader, examples):
+        asked.append(len(examples))
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return answer(reader, examples)
+
+    monkeypatch.setattr(Reader, "answer_stream", stopping_once)
     with pytest.raises(KeyboardInterrupt):
-        evaluation.evaluate(lambda: stopping, "run", sources, out)
-    with pytest.raises(UserError, match="not a writable folder"):
-        evaluation.evaluate(pytest.fail, "run", sources, earlier / "out")
-    (out / "results.json").touch()
-    with pytest.raises(UserError, match="predictions of `uqa evaluate`"):
-        evaluation.evaluate(pytest.fail, "run", sources, out)
-    assert [path.read_text() for path in (out / "predictions").iterdir()] == ["earlier"]
+        evaluate(run, "stopped")
+    assert evaluate(run, "stopped") == whole
+    assert asked == [whole[task]["rows"] for task in ("uwre_entity", *["uwre_challenge"] * 2)]
+    assert evaluate(run, "few", limit=20)["uwre_entity"]["rows"] == 20
+
+    train(tmp_path / "untrained", 1)
+    with pytest.raises(UserError, match="holds results of other weights"):
+        evaluate(tmp_path / "untrained", "stopped")
+    poor = evaluate(tmp_path / "untrained", "stopped", overwrite=True)
+    [group] = compare(str(tmp_path / "stopped"), str(tmp_path / "whole")).groups()
+    gain = group.datasets[0].difference
+    assert [row.metric for row in group.datasets] == ["f1", "accuracy"]
+    assert 0 < gain.low <= gain.value <= gain.high
+    assert gain.value == pytest.approx(whole["uwre_entity"]["f1"] - poor["uwre_entity"]["f1"])
+    with pytest.raises(UserError, match="different examples"):
+        compare(str(tmp_path / "few"), str(tmp_path / "whole"))
 
 
 def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monkeypatch):
     out = epath.Path(tmp_path)
-    grid = Grid(
-        out=out, data_dir=str(built), gin_files=[reader_gin], gin_bindings=["TRAIN_STEPS=2"]
-    )
+
+    def configure(reader, macros):
+        return support.reader_config(reader, reader_gin, TRAIN_STEPS=2, **macros)
+
+    grid = Grid(out=out, data_dir=str(built), configure=configure)
     results = grid.run()
     assert len(results) == 9
     mixed = next(run for run in results if run["data"] == "squad_and_uwre_1k")
@@ -189,5 +211,8 @@ def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monk
     assert "SQuAD + UWRE+" in (out / "figure3.svg").read_text()
 
     monkeypatch.delattr(evaluation, "evaluate")
-    monkeypatch.delattr(launch.ReaderJob, "step")
+    monkeypatch.delattr(ReaderJob, "step")
     assert grid.run() == results
+    (out / "grid.json").write_text('{"format_version": 2}')
+    with pytest.raises(UserError, match="grid.json has format version 2"):
+        findings.check_owned(out)

@@ -64,9 +64,9 @@ def test_the_coordinator_listens_where_the_user_says(monkeypatch):
     monkeypatch.setenv("UQA_COORDINATOR", "localhost:9")
     for name in ("COUNT", "INDEX"):
         monkeypatch.setenv(f"UQA_PROCESS_{name}", "1")
-    startup.join_processes()
+    startup._join_processes()
     monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", "127.0.0.1:7")
-    startup.join_processes()
+    startup._join_processes()
     assert [call["coordinator_bind_address"] for call in calls] == ["localhost:9", "127.0.0.1:7"]
 
 

@@ -16,9 +16,9 @@ from etils import epath
 
 from tests import support
 from unifiedqa_v2.errors import Outage
-from unifiedqa_v2.model.formats.run import saved_steps
-from unifiedqa_v2.training.checkpoints import Checkpoints, Progress
+from unifiedqa_v2.storage.run_folder import RunFolder
 from unifiedqa_v2.training.job import State
+from unifiedqa_v2.training.saving import Progress, Saver
 
 RESTORE = """
 import ctypes, os, sys
@@ -27,14 +27,15 @@ assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_
 import jax, jax.numpy as jnp
 from etils import epath
 from unifiedqa_v2.errors import Outage
-from unifiedqa_v2.training.checkpoints import Checkpoints
+from unifiedqa_v2.training.saving import Saver
 from unifiedqa_v2.training.job import State
-run = epath.Path(sys.argv[1])
+from unifiedqa_v2.storage.run_folder import RunFolder
+run = RunFolder(epath.Path(sys.argv[1]))
 for path in sys.argv[2:]:
     mode = os.stat(path).st_mode
     os.chmod(path, 0)
     try:
-        print(Checkpoints(run, ()).restore(State({"w": jnp.zeros(4096)}, {}))[1].step)
+        print(Saver(run, ()).restore(State({"w": jnp.zeros(4096)}, {}))[1].step)
     except Outage:
         print("outage")
     os.chmod(path, mode)
@@ -51,7 +52,7 @@ def save(checkpoints, step, value=1.0, wait=True):
 
 @pytest.fixture
 def checkpoints(tmp_path):
-    made = Checkpoints(epath.Path(tmp_path), ())
+    made = Saver(RunFolder(epath.Path(tmp_path)), ())
     save(made, 1)
     save(made, 2, 2.0)
     return made
@@ -67,7 +68,7 @@ def test_no_permission_on_any_part_makes_a_checkpoint_damaged(checkpoints, tmp_p
         text=True,
     ).split()
     assert len(outcomes) == len(parts) and set(outcomes) == {"outage", "2"}
-    assert saved_steps(checkpoints.run) == [1, 2] and not (tmp_path / "damaged").exists()
+    assert checkpoints.run.saved_steps() == [1, 2] and not (tmp_path / "damaged").exists()
 
 
 def test_a_checkpoint_with_weights_that_are_not_finite_is_passed_over(checkpoints, tmp_path):
@@ -85,14 +86,14 @@ def test_a_failed_save_shows_and_the_next_waits_and_retries(checkpoints, tmp_pat
     assert "Not a directory" in checkpoints.failure
     with pytest.raises(Outage, match="those before it are intact"):
         save(checkpoints, 4, wait=False)
-    assert saved_steps(checkpoints.run) == [1, 2]
+    assert checkpoints.run.saved_steps() == [1, 2]
     save(checkpoints, 5, wait=False)
-    assert saved_steps(checkpoints.run) == [2, 5] and not checkpoints.failure
+    assert checkpoints.run.saved_steps() == [2, 5] and not checkpoints.failure
 
 
 def test_orbax_itself_opens_a_checkpoint(checkpoints):
     items = {"state": ocp.args.StandardRestore(), "progress": ocp.args.JsonRestore()}
-    manager = ocp.CheckpointManager(checkpoints.folder)
+    manager = ocp.CheckpointManager(checkpoints.run.path / "checkpoints")
     restored = manager.restore(manager.latest_step(), args=ocp.args.Composite(**items))
     assert restored.progress["step"] == 2
     jax.tree.map(np.testing.assert_array_equal, restored.state, state_of(2.0)._asdict())

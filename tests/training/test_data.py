@@ -1,5 +1,6 @@
 """What a run trains on: files, catalogue tasks, and other projects' seqio tasks."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -12,8 +13,8 @@ from unifiedqa_v2.datasets import prepared
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.vocabulary import Vocabulary
+from unifiedqa_v2.qa.templates import UNIFIEDQA
 from unifiedqa_v2.training import data
-from unifiedqa_v2.training.config import read_config
 from unifiedqa_v2.training.t5_job import T5Job
 
 OTHER_PROJECT = """
@@ -36,13 +37,12 @@ seqio.MixtureRegistry.add("both", [("theirs", 2), ("made", 1), ("uqa_boolq", 1)]
 
 
 def config_for(*names, **macros):
-    return read_config(
-        macros={"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": [*map(str, names)]} | macros
-    )
+    return support.training_config(MIXTURE_OR_TASK_NAME=[*map(str, names)], **macros)
 
 
-def fingerprint(config, vocabulary):
-    return [cache.fingerprint for cache in data.load_data(config, vocabulary).caches.values()]
+def fingerprint(config, vocabulary, template=UNIFIEDQA):
+    loaded = data.load_data(config, vocabulary, template)
+    return [cache.fingerprint for cache in loaded.caches.values()]
 
 
 @pytest.fixture
@@ -59,10 +59,11 @@ def test_the_cache_follows_the_data_the_vocabulary_and_the_encoding(tmp_path, mo
     first = fingerprint(config_for(file), toy)
     assert fingerprint(config_for(file), hub.standard_vocabulary()) != first
 
-    monkeypatch.setattr(data, "target_text", lambda answer: "cat")
-    assert fingerprint(config_for(file), toy) == first
+    edited = dataclasses.replace(UNIFIEDQA, target_text=lambda answer: "cat")
+    assert fingerprint(config_for(file), toy, edited) == first
+    assert fingerprint(config_for(file), toy, dataclasses.replace(edited, name="other")) != first
     monkeypatch.setattr(data, "_code_fingerprint", lambda: "edited")
-    assert fingerprint(config_for(file), toy) != first
+    assert fingerprint(config_for(file), toy, edited) != first
     monkeypatch.undo()
 
     support.write_questions(file, 20, seed=1)
@@ -75,8 +76,8 @@ def test_a_tenth_of_a_file_is_held_out_by_passage(tmp_path):
         for n in range(400)
     ]
     (tmp_path / "q.json").write_text(json.dumps(rows))
-    loaded = data.load_data(config_for(tmp_path / "q.json"), hub.standard_vocabulary())
-    held_out = list(loaded.validation[0].examples())
+    loaded = data.load_data(config_for(tmp_path / "q.json"), hub.standard_vocabulary(), UNIFIEDQA)
+    held_out = list(loaded.validation[0][0].examples())
     assert len(held_out) == 40 and len({example.context for example in held_out}) == 10
     assert len(loaded.caches["q.json"]) == 360
 
@@ -85,7 +86,7 @@ def test_a_tenth_of_a_file_is_held_out_by_passage(tmp_path):
 def test_the_batch_and_the_steps_suit_the_data(count, rows, passes, toy_gin, tmp_path):
     file = support.write_questions(tmp_path / "q.jsonl", count)
     macros = {"MODEL_DIR": str(tmp_path / "run"), "MIXTURE_OR_TASK_NAME": str(file)}
-    job = T5Job(read_config([str(toy_gin)], ["BATCH_SIZE=None"], macros))
+    job = T5Job(support.training_config(str(toy_gin), bindings=["BATCH_SIZE=None"], **macros))
     taken = job.steps * job.rows * 64 / len(job.data.caches["q.jsonl"].tokens)
     assert job.rows == rows and passes[0] <= taken <= passes[1]
 

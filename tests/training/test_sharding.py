@@ -115,11 +115,12 @@ def test_answers_are_one_devices_in_order_and_written_once(
 
 def test_the_11b_step_never_gathers_more_than_one_layers_matrix():
     program = """
+from tests import support
+from unifiedqa_v2 import set_up
 from unifiedqa_v2.model import devices, layout
-from unifiedqa_v2.runtime import startup
-from unifiedqa_v2.training import config, plan
-startup.keep_compilations()
-run = config.read_config(["models/11b.gin", "recipes/unifiedqa_v2.gin"], macros={"MODEL_DIR": "-"})
+from unifiedqa_v2.training import plan
+set_up()
+run = support.training_config("models/11b.gin", "recipes/unifiedqa_v2.gin")
 node = devices.Machine(platform="gpu", devices=8, slices=1, device_bytes=72 * 10**9)
 chosen = layout.training_layout(run.architecture, node, run.overrides, rows=8, length=512)
 compiled = plan.compile_training(run.architecture, chosen, run.hyperparameters, rows=8, length=512)

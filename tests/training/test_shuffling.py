@@ -36,7 +36,7 @@ def read_a_mixture(_folder):
         for rows in (3, 5000)
     ]
     stream = RowStream(caches, [0.99, 0.01], rows=8, length=32, seed=0)
-    assert sum(map(len, stream.window(0))) == 4096
+    assert sum(map(len, stream.buffer(0))) == 4096
 
 
 def read_a_readers_rows(folder):

@@ -23,7 +23,6 @@ from unifiedqa_v2.model.config import Execution
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.qa.encoding import input_text
 from unifiedqa_v2.qa.metrics import METRICS
-from unifiedqa_v2.training.config import read_config
 from unifiedqa_v2.training.step import TrainStep
 
 
@@ -91,8 +90,7 @@ def logged_losses(run):
 
 
 def test_our_trainer_tracks_t5x_for_20_steps(home, run, batches):
-    settings = {"MODEL_DIR": "unused", "DROPOUT_RATE": 0.0}
-    recipe = read_config(["models/tiny.gin", "recipes/unifiedqa_v2.gin"], macros=settings)
+    recipe = support.training_config("models/tiny.gin", "recipes/unifiedqa_v2.gin", DROPOUT_RATE=0)
     step = TrainStep(ORIGINAL, Execution(), recipe.hyperparameters, mesh())
     initial = open_model(home / "initial")
     state, ours = step.initial_state(initial.load(mesh())), []
@@ -105,7 +103,7 @@ def test_our_trainer_tracks_t5x_for_20_steps(home, run, batches):
     gap = np.abs(np.subtract(ours, theirs)).max()
     print(f"losses from {ours[0]:.3f} to {ours[-1]:.3f}, within {gap:.1e}")
     assert theirs[-1] < theirs[0] - 0.1
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-3)
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-6)
 
     trained = open_model(run)
     for name, weight in state.weights.items():

@@ -2,11 +2,11 @@
 
 import json
 
+from tests import support
 from tests.under_t5x.common import python
 from unifiedqa_v2 import locations
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.weights import count_parameters
-from unifiedqa_v2.training.config import read_config
 
 # Stands in for t5x.train, and reports what the gin files would pass to it.
 DESCRIBE_SIZES = """
@@ -54,7 +54,7 @@ def test_every_size_gets_the_recipe_and_11b_is_partitioned(tmp_path):
     described = dict(zip(sizes, map(json.loads, result.stdout.splitlines()), strict=True))
     for size, theirs in described.items():
         files = [f"models/{size}.gin", "recipes/unifiedqa_v2.gin"]
-        ours = read_config(files, macros={"MODEL_DIR": "unused"})
+        ours = support.training_config(*files)
         shared = theirs["architecture"].keys() & vars(ours.architecture).keys()
         assert (
             T5Config(**{name: theirs["architecture"][name] for name in shared}) == ours.architecture

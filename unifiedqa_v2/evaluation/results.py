@@ -203,7 +203,12 @@ def read_predictions(folder: epath.Path, task: str) -> Iterator[Prediction]:
         for row in map(json.loads, file):
             if "relation" in row:
                 counts = levy.count(row["prediction"], row["answers"])
-                lacking: Prediction = {"paper_score": None, "cut": False, "options": [], "context": ""}
+                lacking: Prediction = {
+                    "paper_score": None,
+                    "cut": False,
+                    "options": [],
+                    "context": "",
+                }
                 row = lacking | row | {"score": counts.scores()["accuracy"] / 100}
             yield row
 

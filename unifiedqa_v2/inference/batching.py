@@ -1,6 +1,6 @@
 """Runs the encoder over packed rows, and regroups its output by length for the decoder.
 
-Every size comes from a short ladder, so that the number of compiled shapes is bounded.
+Every size is rounded up to one of a few, so that the number of compiled shapes is bounded.
 """
 
 import collections
@@ -21,7 +21,7 @@ _SHORTEST_PACKED_ROW = 128
 # Inputs are taken a round at a time, so memory stays flat and answers stream out.
 ROUND_TOKENS = 110_000
 ROUND_INPUTS = 4096
-# What a round can come to with padding.
+# The pool holds a round's encoded tokens. This is the most that it needs, with padding.
 LARGEST_POOL = 2**18
 _POOL_SIZES = (2**10, 2**14, 2**17)
 

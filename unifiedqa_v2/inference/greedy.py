@@ -1,7 +1,12 @@
-"""Greedy decoding, often several tokens at a step.
+"""Greedy decoding, with speculative decoding that drafts tokens from the input.
 
 Most answers copy from the input. So a step also reads a guess at the next tokens, and keeps as
-much of it as the model would have written itself. A wrong guess changes nothing.
+much of it as the model would have written itself. A wrong guess changes nothing. For the input
+"it was built by ana ray in 1999", once the model has written "ana":
+
+    read by the step       ana  ray  in    1999    the last token, then what follows it there
+    the model's next ones  ray  END  1999  END
+    kept                   ray  END                up to the first that differs from the guess
 """
 
 import numpy as np

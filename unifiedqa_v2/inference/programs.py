@@ -23,7 +23,7 @@ from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.t5 import T5, causal_context
 
-_BLOCK_TOKENS = 128
+_SLICE_TOKENS = 128
 
 
 class Programs:
@@ -127,11 +127,12 @@ def _begin_step(
 
 def _best_tokens(embeddings: Embeddings, y: jax.Array, best: int) -> tuple[jax.Array, jax.Array]:
     logits = jax.lax.collapse(embeddings.logits(y), 0, 2)
-    # The best tokens lie in the best blocks, and a block's maximum is far quicker than a top-k.
-    size = math.gcd(logits.shape[1], _BLOCK_TOKENS)
-    blocks = logits.reshape(len(logits), -1, size)
-    peaks, chosen = jax.lax.top_k(blocks.max(-1), min(best, blocks.shape[1]))
-    finalists = jnp.take_along_axis(blocks, chosen[..., None], 1)
+    # A top-k in two stages: the best tokens lie in the slices of the vocabulary with the highest
+    # maxima, and a maximum is far quicker than a top-k.
+    size = math.gcd(logits.shape[1], _SLICE_TOKENS)
+    slices = logits.reshape(len(logits), -1, size)
+    peaks, chosen = jax.lax.top_k(slices.max(-1), min(best, slices.shape[1]))
+    finalists = jnp.take_along_axis(slices, chosen[..., None], 1)
     top, places = jax.lax.top_k(jax.lax.collapse(finalists, 1), best)
     tokens = jnp.take_along_axis(chosen, places // size, 1) * size + places % size
     peak = peaks[:, :1]

@@ -59,7 +59,7 @@ def _exponentials(
 def _blocked(
     query: jax.Array, key: jax.Array, value: jax.Array, bias_hqt: jax.Array, segments_bt: jax.Array
 ) -> jax.Array:
-    """A few rows at a time, so that the scores stay in a CPU's cache."""
+    """The kernel for a CPU: a few rows at a time, so that the scores stay in its cache."""
 
     def attend_row(row: tuple[jax.Array, ...]) -> jax.Array:
         query, key, value, segments = row
@@ -76,7 +76,10 @@ def _blocked_forward(*inputs: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ..
 
 
 def _blocked_backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple[Any, ...]:
-    """Works the weights out again, a row at a time. No product transposes a square."""
+    """Recomputes the attention weights a row at a time, as FlashAttention's gradient does.
+
+    The products are ordered so that no [queries, keys] matrix is transposed, which is slow.
+    """
     query, key, value, bias_hqt, segments_bt, mixed = saved
     # Or XLA would fold the transposition into the product, and choose a slower kernel.
     laid_out = jax.lax.optimization_barrier

@@ -11,8 +11,8 @@ from unifiedqa_v2.model.sharding import count_slices
 
 # The rest of an accelerator's memory is for its runtime and for communication.
 USABLE_MEMORY = 0.9
-# An accelerator's compiler orders its work to save memory. The CPU's does so only when asked,
-# and then finds more of its arrays still in the cache.
+# XLA schedules for low peak memory on an accelerator, but on a CPU only when asked. That is
+# faster too, as more arrays are still in the cache when they are read.
 SAVING_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 

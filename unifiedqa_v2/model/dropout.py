@@ -24,7 +24,7 @@ _Shape = tuple[int, ...]
 class LayerMasks(NamedTuple):
     """Multipliers for one layer. The defaults leave everything as it is."""
 
-    # In attention, sharing along the queries leaves one mask entry per head and key.
+    # Attention's mask is the same for every query, so it has one entry for each head and key.
     keys: ArrayLike = 1.0
     attention: ArrayLike = 1.0
     memory_keys: ArrayLike = 1.0

@@ -91,8 +91,8 @@ class EncoderAttention(nnx.Module):
 class DecoderAttention(nnx.Module):
     """Attention from a few queries to a memory that it need not project.
 
-    With fewer queries than the head size, it is cheaper to carry each query through the key
-    weights, and to apply the value weights after the weighted sum. Decoding then needs no
+    With fewer queries than the head size, it is cheaper to multiply each query by the transposed
+    key weights, and to apply the value weights after the weighted sum. Decoding then needs no
     cache of keys and values.
     """
 

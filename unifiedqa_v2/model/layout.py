@@ -60,7 +60,7 @@ class Layout:
 
 
 def inference_layout(config: T5Config, machine: Machine, overrides: Overrides) -> Layout:
-    """Splits the products just enough for the weights to fit; each copy takes its own questions."""
+    """Just enough model parallelism for the weights to fit. Each replica has its own inputs."""
     execution = _execution(machine, overrides)
     weights = count_parameters(config) * jnp.dtype(execution.dtype).itemsize
     shards = weights / (_INFERENCE_WEIGHTS_SHARE * machine.device_bytes)
@@ -74,13 +74,13 @@ def inference_layout(config: T5Config, machine: Machine, overrides: Overrides) -
 def training_layout(
     config: T5Config, machine: Machine, overrides: Overrides, *, rows: int, length: int
 ) -> Layout:
-    """Shares out rows first. Products are split only for devices that would have no row."""
+    """Data parallelism first, and model parallelism only where devices outnumber rows."""
     model = overrides.model_parallelism or _at_least(
         machine.devices / rows, _model_splits(config, machine)
     )
     state = count_parameters(config) * _TRAINING_BYTES_PER_PARAMETER
     share = state / model / machine.device_bytes
-    # Within a slice, sharing weights out costs little. Between slices, only what must be.
+    # FSDP spans a whole slice, where links are fast, but more only if the weights need it.
     in_slice = machine.devices // machine.slices // model
     wanted = 1 if share < _REPLICATED_STATE_SHARE else max(in_slice, share / _SHARDED_STATE_SHARE)
     fsdp = overrides.fsdp_parallelism or _at_least(wanted, _fsdp_splits(config, machine, model))

@@ -1,6 +1,7 @@
 """What the decoder attends to, in two layouts.
 
-Each takes queries that were already carried through the key weights, and gives weighted sums of
+Each takes queries that were already multiplied by the transposed key weights,
+ and gives weighted sums of
 its vectors. Dimensions: b batch, h heads, q queries, t keys, d model size, n tokens in the pool.
 """
 
@@ -40,9 +41,9 @@ class PaddedMemory(NamedTuple):
 )
 @dataclasses.dataclass(frozen=True)
 class PooledMemory:
-    """For one CPU, which spends its time here on fetching the vectors.
+    """For one CPU, where cross-attention is bound by memory bandwidth.
 
-    Each row's are fetched once, from where the encoder left them, and nearly without padding.
+    Each row's vectors are read once, in place in the encoder's pool, and nearly without padding.
     A row of length 0 costs nothing. The pool must go on for `longest` past every start.
     """
 

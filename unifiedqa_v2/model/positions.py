@@ -19,8 +19,8 @@ class RelativeBias(nnx.Module):
 
     def __call__(self, length: int) -> jax.Array:
         """[heads, length, length], for every query and key."""
-        # Rows one shorter than the period shift by one each. Unlike a gather of length^2
-        # entries, this has a gradient that is a plain sum.
+        # The matrix is Toeplitz. Repeating one row of biases, and cutting that into rows that are
+        # one entry shorter, shifts each by one. A gather would have a slow scatter as its gradient.
         period = 2 * length
         by_offset = self._at((np.arange(period) + length) % period - length)
         skewed = jnp.tile(by_offset, length)[:, : length * (period - 1)]

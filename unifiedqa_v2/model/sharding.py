@@ -23,7 +23,7 @@ RULES: dict[str, str | tuple[str, ...]] = {
 
 @dataclasses.dataclass(frozen=True)
 class MeshShape:
-    """Devices that copy the weights, that share them out, and that split each product."""
+    """The degrees of data parallelism, of FSDP and of model (tensor) parallelism."""
 
     data: int = 1
     fsdp: int = 1

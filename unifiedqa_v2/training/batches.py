@@ -9,9 +9,9 @@ import numpy as np
 
 from unifiedqa_v2.model.packing import CHUNK_LENGTH, Inputs, pack_inputs, pack_targets
 from unifiedqa_v2.training.step import Batch
-from unifiedqa_v2.training.stream import Row, chunks_needed, deal
+from unifiedqa_v2.training.stream import PackedRow, balance, chunks_needed
 
-# Past this many target tokens in a row, short chunks would each read the row at too high a cost.
+# Each chunk of targets gathers its own copy of its row's encoding, so long targets get long chunks.
 _LONG_TARGETS = 48
 _MOST_ROWS_IN_PACK = 8
 _GROWTH = 1.5
@@ -28,7 +28,7 @@ class BatchShape:
 
 
 def fit_shape(
-    sample: Sequence[Sequence[Row]], *, length: int, microbatches: int, shards: int
+    sample: Sequence[Sequence[PackedRow]], *, length: int, microbatches: int, shards: int
 ) -> BatchShape:
     """The smallest shape that holds each step in the sample, for this many shards of the batch."""
     counts = np.array([chunks_needed(row, 1) for step in sample for row in step])
@@ -49,12 +49,12 @@ def fit_shape(
         chunk_length=chunk_length,
     )
     # One chunk to spare keeps nearly every later step within the one compiled shape.
-    return dataclasses.replace(shape, chunks=1 + max(_deal(step, shape)[1] for step in sample))
+    return dataclasses.replace(shape, chunks=1 + max(_balance(step, shape)[1] for step in sample))
 
 
-def make_batch(rows: Sequence[Row], shape: BatchShape) -> Batch:
+def make_batch(rows: Sequence[PackedRow], shape: BatchShape) -> Batch:
     """Nothing is cut: the rare step with more targets than the shape holds gets a larger one."""
-    packs, needed = _deal(rows, shape)
+    packs, needed = _balance(rows, shape)
     chunks = shape.chunks
     while chunks < needed:
         chunks = math.ceil(chunks * _GROWTH)
@@ -76,6 +76,6 @@ def make_batch(rows: Sequence[Row], shape: BatchShape) -> Batch:
     return jax.tree.map(lambda x: x.reshape(shape.microbatches, shape.packs, *x.shape[1:]), batch)
 
 
-def _deal(rows: Sequence[Row], shape: BatchShape) -> tuple[list[list[int]], int]:
+def _balance(rows: Sequence[PackedRow], shape: BatchShape) -> tuple[list[list[int]], int]:
     needs = [chunks_needed(row, shape.chunk_length) for row in rows]
-    return deal(needs, shape.microbatches * shape.packs, shape.rows)
+    return balance(needs, shape.microbatches * shape.packs, shape.rows)

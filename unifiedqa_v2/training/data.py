@@ -17,7 +17,7 @@ from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.templates import Template
 from unifiedqa_v2.training.config import TrainConfig
-from unifiedqa_v2.training.token_cache import Block, TokenCache, open_cache
+from unifiedqa_v2.training.token_cache import TokenCache, Tokenised, open_cache
 
 _BLOCK_EXAMPLES = 1024
 # A tenth of a user's file is held out, if that leaves enough on both sides.
@@ -92,7 +92,7 @@ def _from_sources(config: TrainConfig, vocabulary: Vocabulary, template: Templat
 
 def _tokenise(
     source: Source, every_answer: bool, vocabulary: Vocabulary, template: Template
-) -> Iterator[Block]:
+) -> Iterator[Tokenised]:
     _log.info("Tokenising %s", source.name)
     examples, unlabelled = source.examples(), 0
     while block := list(itertools.islice(examples, _BLOCK_EXAMPLES)):

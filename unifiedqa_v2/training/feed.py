@@ -1,26 +1,26 @@
-"""Builds batches on a thread, ahead of the step that needs them."""
+"""Builds batches, and prefetches them on a thread."""
 
-import collections
-import concurrent.futures
 import itertools
 from collections.abc import Iterator
 
+import grain
+
 from unifiedqa_v2.model.layout import Layout
 from unifiedqa_v2.training.batches import fit_shape, make_batch
-from unifiedqa_v2.training.job import Fed
+from unifiedqa_v2.training.job import StepData
 from unifiedqa_v2.training.stream import Position, RowStream
 
-# Enough batches to cover the packing of the stream's next window.
+# Enough batches to cover the packing of the stream's next buffer.
 _BATCHES_AHEAD = 16
 _SAMPLED_ROWS = 3072
 # Limits the sample of a small dataset. Another limit would give stored runs other batch shapes.
-_SAMPLED_WINDOWS = 32
+_SAMPLED_BUFFERS = 32
 _FEWEST_SAMPLED_STEPS = 8
 
 
-def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[Fed]:
+def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[StepData]:
     # Sampled from the stream's beginning, so that a resumed run computes with the same shapes.
-    sampled_rows = min(_SAMPLED_ROWS, _SAMPLED_WINDOWS * len(stream.window(0)))
+    sampled_rows = min(_SAMPLED_ROWS, _SAMPLED_BUFFERS * len(stream.buffer(0)))
     sampled = max(_FEWEST_SAMPLED_STEPS, sampled_rows // stream.rows)
     shape = fit_shape(
         [rows for rows, _ in itertools.islice(stream.steps(Position()), sampled)],
@@ -30,7 +30,7 @@ def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[Fed]:
     )
     steps = stream.steps(start)
 
-    def build() -> Fed:
+    def build(_: int) -> StepData:
         rows, following = next(steps)
         batch = make_batch(rows, shape)
         inputs = int((batch.inputs.encoder_segment_ids > 0).sum())
@@ -40,10 +40,8 @@ def feed(stream: RowStream, layout: Layout, start: Position) -> Iterator[Fed]:
             "encoder_fill": inputs / (stream.rows * stream.length),
             "decoder_fill": targets / batch.targets.decoder_segment_ids.size,
         }
-        return Fed(batch, following, inputs + targets, targets, facts)
+        return StepData(batch, following, inputs + targets, targets, facts)
 
-    with concurrent.futures.ThreadPoolExecutor(1) as builder:
-        ahead = collections.deque(builder.submit(build) for _ in range(_BATCHES_AHEAD))
-        while True:
-            ahead.append(builder.submit(build))
-            yield ahead.popleft().result()
+    # With one thread, Grain builds them in order.
+    prefetching = grain.ReadOptions(num_threads=1, prefetch_buffer_size=_BATCHES_AHEAD)
+    return iter(grain.MapDataset.range(1).repeat().map(build).to_iter_dataset(prefetching))

@@ -46,7 +46,7 @@ class Metrics(NamedTuple):
     stop: jax.Array
 
 
-class Fed(NamedTuple):
+class StepData(NamedTuple):
     """One step's data."""
 
     batch: Any
@@ -72,7 +72,7 @@ class Job(Protocol):
 
     def initial_state(self) -> State: ...
 
-    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+    def batches(self, position: Sequence[int]) -> Iterator[StepData]:
         """Endless, and the same on every process. An empty position is the beginning."""
 
     def step(self, state: State, batch: Any, stop: bool) -> tuple[State, Metrics]:

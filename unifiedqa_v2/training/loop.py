@@ -21,7 +21,7 @@ from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.files import is_remote
 from unifiedqa_v2.storage.retries import pauses
 from unifiedqa_v2.storage.run_folder import GIN_FILE, MANIFEST, OWN_FILES
-from unifiedqa_v2.training.job import Fed, Job, Metrics, Schedule, State
+from unifiedqa_v2.training.job import Job, Metrics, Schedule, State, StepData
 from unifiedqa_v2.training.records import Records
 from unifiedqa_v2.training.saving import Progress, Saver, is_finite
 
@@ -54,7 +54,7 @@ def train(make_job: Callable[[], _Job], schedule: Schedule) -> _Job:
         hosts.lead_does(lambda: run.describe(manifest, files, progress.step))
         watchdog.report("loading the first weights")
         trainer = _Trainer(job, schedule, saver, state or job.initial_state(), progress)
-        del state  # The first step gives its memory away.
+        del state  # The first step takes its buffers by donation.
         if hosts.is_lead():
             trainer.records = stack.enter_context(contextlib.closing(Records(run, progress.step)))
         trainer.run()
@@ -104,11 +104,11 @@ class _Trainer:
     def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
         job, schedule, saver = self.job, self.schedule, self.saver
         steps = range(self.progress.step + 1, job.steps + 1)
-        pending: list[tuple[Fed, Metrics]] = []
-        for step, fed in zip(steps, job.batches(self.progress.position), strict=False):
+        pending: list[tuple[StepData, Metrics]] = []
+        for step, data in zip(steps, job.batches(self.progress.position), strict=False):
             watchdog.report(f"taking step {step}")
-            self.state, metrics = job.step(self.state, fed.batch, stop=bool(caught))
-            pending.append((fed, metrics))
+            self.state, metrics = job.step(self.state, data.batch, stop=bool(caught))
+            pending.append((data, metrics))
             if step == steps[0]:
                 self.clock.restart()  # That call compiled the step, and has only now begun it.
             saver.advance()
@@ -132,23 +132,23 @@ class _Trainer:
             if stop:
                 return
 
-    def _account(self, fed: Fed, metrics: Metrics, show: Callable[[int, str], None]) -> bool:
+    def _account(self, data: StepData, metrics: Metrics, show: Callable[[int, str], None]) -> bool:
         """Waits for a step and records it. Gives whether any process asked to stop."""
         loss, gradient_norm, stop = (value.item() for value in jax.device_get(metrics))
         progress = self.progress
         progress.step += 1
         if not math.isfinite(loss + gradient_norm):
             raise self._not_finite(f"loss {loss}, gradient norm {gradient_norm}")
-        progress.position = fed.following
-        progress.summed_loss += loss * fed.loss_terms
-        progress.loss_terms += fed.loss_terms
+        progress.position = data.following
+        progress.summed_loss += loss * data.loss_terms
+        progress.loss_terms += data.loss_terms
         mean_loss = progress.summed_loss / progress.loss_terms
-        rate = self.clock.count(fed.tokens)
+        rate = self.clock.count(data.tokens)
         show(progress.step, f"loss {mean_loss:.3f}  {rate:,.0f} tokens/s")
         if progress.step % self.schedule.log_period == 0 or progress.step == self.job.steps:
             line = {"loss": mean_loss, "tokens_per_second": rate, "gradient_norm": gradient_norm}
             if self.records:
-                self.records.add_metrics(progress.step, {**line, **fed.facts})
+                self.records.add_metrics(progress.step, {**line, **data.facts})
             progress.summed_loss, progress.loss_terms = 0.0, 0
             self.clock.restart()
         return stop

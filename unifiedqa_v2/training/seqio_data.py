@@ -27,7 +27,7 @@ from unifiedqa_v2.evaluation.seqio_tasks import (
 )
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.training.config import TrainConfig
-from unifiedqa_v2.training.token_cache import Block, TokenCache, open_cache
+from unifiedqa_v2.training.token_cache import TokenCache, Tokenised, open_cache
 
 _BLOCK_EXAMPLES = 512
 
@@ -64,7 +64,9 @@ def seqio_data(
     return caches, rates, scorers
 
 
-def _origin(task: seqio.Task, modules: list[ModuleType], blocks: Iterator[Block]) -> list[object]:
+def _origin(
+    task: seqio.Task, modules: list[ModuleType], blocks: Iterator[Tokenised]
+) -> list[object]:
     """A description that changes when the task's tokens do."""
     digest = hashlib.sha256()
     if not isinstance(task.source, (seqio.dataset_providers.FileDataSource, PreparedSource)):
@@ -86,7 +88,7 @@ def _modified(file: epath.Path) -> int:
     return file.stat().mtime if "://" in str(file) else os.stat(file).st_mtime_ns
 
 
-def _blocks(task: seqio.Task, config: TrainConfig) -> Iterator[Block]:
+def _blocks(task: seqio.Task, config: TrainConfig) -> Iterator[Tokenised]:
     lengths = dict(zip(FEATURES, (config.lengths.inputs, config.lengths.targets), strict=True))
     dataset = task.get_dataset(lengths, "train", shuffle=False, seed=config.seed, num_epochs=1)
     dataset = dataset.map(lambda example: [(example[f], tf.size(example[f])) for f in FEATURES])

@@ -61,7 +61,7 @@ def _next_bytes(keys: np.ndarray) -> np.ndarray:
             walking ^= arrived
         found[walks] = ends
         left = np.flatnonzero(walking)
-        walks, high, low, keys = (array.take(left, -1) for array in (walks, high, low, keys))
+        walks, high, low, keys = walks[left], high[left], low[left], keys.take(left, 1)
     return found.reshape(passes, 256)
 
 

@@ -1,15 +1,15 @@
-"""The compiled training step: loss, gradients over microbatches, and Adafactor."""
+"""The compiled training step: loss, gradients over microbatches, and the update."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
+from pydantic import Field, NonNegativeFloat
 
-from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.config import Execution, T5Config
 from unifiedqa_v2.model.devices import SAVING_MEMORY
 from unifiedqa_v2.model.dropout import Dropout
@@ -18,20 +18,20 @@ from unifiedqa_v2.model.sharding import constrain, sharding
 from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.model.weights import Weights, abstract_weights, weight_specs
 from unifiedqa_v2.training.job import Metrics, State
+from unifiedqa_v2.training.optimizer import Optimizer, shard_like_weights
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Hyperparameters:
-    learning_rate: float
-    dropout_rate: float
-    z_loss: float
-    decay_rate: float
+    learning_rate: NonNegativeFloat
+    dropout_rate: Annotated[float, Field(ge=0, lt=1)]
+    z_loss: NonNegativeFloat
+    decay_rate: NonNegativeFloat
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.dropout_rate < 1:
-            raise UserError(f"DROPOUT_RATE must be from 0 to below 1, not {self.dropout_rate}")
-        if min(self.learning_rate, self.z_loss, self.decay_rate) < 0:
-            raise UserError("LEARNING_RATE, Z_LOSS and ADAFACTOR_DECAY_RATE cannot be negative")
+    def adafactor(self) -> optax.GradientTransformation:
+        # The other defaults of optax are T5's: clipping at 1, scaling by the weight's size, and
+        # factoring of dimensions from 128.
+        return optax.adafactor(self.learning_rate, decay_rate=self.decay_rate)
 
 
 class Batch(NamedTuple):
@@ -49,7 +49,7 @@ def summed_loss(model: T5, batch: Batch, z_loss: float, dropout: Dropout | None)
     """One microbatch's cross-entropy, and the z-loss that keeps logits near log-probabilities."""
     logits = model(batch.inputs, batch.targets, dropout)
     log_z = jax.nn.logsumexp(logits, -1)
-    # A select, unlike a gather, stays local where the vocabulary is sharded.
+    # A mask picks the gold logit, since a gather would all-gather a sharded vocabulary.
     is_gold = batch.targets.decoder_target_tokens[..., None] == jnp.arange(logits.shape[-1])
     losses = log_z - jnp.sum(logits, -1, where=is_gold) + z_loss * log_z**2
     return jnp.sum(losses, where=batch.targets.decoder_segment_ids > 0)
@@ -57,35 +57,32 @@ def summed_loss(model: T5, batch: Batch, z_loss: float, dropout: Dropout | None)
 
 class TrainStep:
     def __init__(
-        self, config: T5Config, execution: Execution, hyperparameters: Hyperparameters, mesh: Mesh
+        self,
+        config: T5Config,
+        execution: Execution,
+        hyperparameters: Hyperparameters,
+        mesh: Mesh,
+        transformation: optax.GradientTransformation | None = None,
     ) -> None:
         self.config = config
         self.execution = execution
         self.hyperparameters = hyperparameters
         self.mesh = mesh
-        # The other defaults of optax are T5's: clipping at 1, scaling by the weight's size, and
-        # factoring of dimensions from 128.
-        self.optimizer = optax.adafactor(
-            hyperparameters.learning_rate, decay_rate=hyperparameters.decay_rate
-        )
+        self.optimizer = Optimizer(transformation or hyperparameters.adafactor())
 
         weights: dict[str, Any] = abstract_weights(config, mesh)
-        # Factored moments are vectors, too small to be worth sharding.
-        moments = jax.tree.map(
-            lambda moment: moment.update(sharding=sharding(mesh)),
-            jax.eval_shape(self._initial_moments, weights),
-        )
-        self.abstract_state = State(weights, moments)
-        shardings = jax.tree.map(lambda array: array.sharding, self.abstract_state)
+        moments = jax.eval_shape(self.optimizer.init, weights)
+        self.abstract_state = State(weights, shard_like_weights(moments, weights, sharding(mesh)))
+        self._shardings = jax.tree.map(lambda array: array.sharding, self.abstract_state)
         self.jitted = jax.jit(
             self._update,
             donate_argnums=0,
-            out_shardings=(shardings, sharding(mesh)),
+            out_shardings=(self._shardings, sharding(mesh)),
             compiler_options=SAVING_MEMORY if mesh.devices.flat[0].platform == "cpu" else None,
         )
 
     def initial_state(self, weights: Weights) -> State:
-        moments = jax.jit(self._initial_moments, out_shardings=sharding(self.mesh))(weights)
+        moments = jax.jit(self.optimizer.init, out_shardings=self._shardings.optimizer)(weights)
         return State(weights, moments)
 
     def __call__(self, state: State, batch: Batch, seed: int) -> tuple[State, Metrics]:
@@ -117,15 +114,8 @@ class TrainStep:
         # One microbatch unrolls, and the sum with zeros then costs no memory.
         return jax.lax.scan(accumulate, zeros, batch, unroll=len(batch.stop) == 1)[0]
 
-    def _initial_moments(self, weights: Weights) -> dict[str, Any]:
-        return self.optimizer.init(weights)[0]._asdict()
-
     def _update(self, state: State, batch: Batch, seed: jax.Array) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(seed), state.optimizer["count"])
         loss, gradients = self.loss_and_gradients(state.weights, batch, key)
-        _, *stateless = self.optimizer.init(state.weights)
-        updates, (moments, *_) = self.optimizer.update(
-            gradients, (optax.FactoredState(**state.optimizer), *stateless), state.weights
-        )
-        state = State(optax.apply_updates(state.weights, updates), moments._asdict())
+        state = State(*self.optimizer.update(state.weights, gradients, state.optimizer))
         return state, Metrics(loss, optax.tree.norm(gradients), jnp.any(batch.stop))

@@ -25,7 +25,7 @@ from unifiedqa_v2.qa.templates import template_named
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import load_data
 from unifiedqa_v2.training.feed import feed
-from unifiedqa_v2.training.job import Fed, Metrics, State
+from unifiedqa_v2.training.job import Metrics, State, StepData
 from unifiedqa_v2.training.step import Batch, TrainStep
 from unifiedqa_v2.training.stream import Position, RowStream
 from unifiedqa_v2.training.validation import Validation
@@ -88,7 +88,7 @@ class T5Job:
             weights = random_weights(self.architecture, self.mesh, self.config.seed)
         return self.train_step.initial_state(weights)
 
-    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+    def batches(self, position: Sequence[int]) -> Iterator[StepData]:
         stream = RowStream(
             list(self.data.caches.values()),
             [self.data.rates[name] for name in self.data.caches],

@@ -26,7 +26,7 @@ from unifiedqa_v2.model.vocabulary import cut
 FORMAT_VERSION = 1
 
 # Input and target tokens for some examples, each sequence with its end token.
-Block = tuple[list[list[int]], list[list[int]]]
+Tokenised = tuple[list[list[int]], list[list[int]]]
 
 
 class TokenCache:
@@ -48,7 +48,7 @@ class TokenCache:
 
 
 def open_cache(
-    name: str, origin: object, lengths: Lengths, tokenise: Callable[[], Iterable[Block]]
+    name: str, origin: object, lengths: Lengths, tokenise: Callable[[], Iterable[Tokenised]]
 ) -> TokenCache:
     """The cache for `origin`, a JSON description of the data, filled first if there is none."""
     described = json.dumps([FORMAT_VERSION, origin, lengths.inputs, lengths.targets])
@@ -67,7 +67,7 @@ def open_cache(
     return TokenCache(folder)
 
 
-def _fill(name: str, folder: Path, lengths: Lengths, blocks: Iterable[Block]) -> None:
+def _fill(name: str, folder: Path, lengths: Lengths, blocks: Iterable[Tokenised]) -> None:
     digest = hashlib.sha256()
     written = cut_inputs = cut_targets = 0
     with (folder / "tokens.bin").open("wb") as tokens, (folder / "offsets.bin").open("wb") as ends:

@@ -17,7 +17,7 @@ from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.formats.torch_pickle import TorchFile
 from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID, VOCABULARY_FILE, Vocabulary
-from unifiedqa_v2.model.weights import weight_specs
+from unifiedqa_v2.model.weights import EMBEDDING, weight_specs
 from unifiedqa_v2.storage.damage import reading
 
 # Gives the local path of one of a model's files, or None if it has no such file.
@@ -31,7 +31,6 @@ _TEMPLATE_KEY = "uqa_template"
 _SHARD_BYTES = 2 * 10**9
 _SENTINELS = 100
 _FLOATS = ("F16", "BF16", "F32", "F64")
-_EMBEDDING = "token_embedder/embedding"
 _CONFIG_KEYS = {
     "emb_dim": "d_model",
     "num_heads": "num_heads",
@@ -47,7 +46,7 @@ _CONFIG_KEYS = {
 _ACTIVATIONS = {"relu": ("relu",), "gated-gelu": ("gelu", "linear")}
 # Applied in order, these turn our name for a weight into transformers'.
 _RENAMES = [
-    (_EMBEDDING, "shared"),
+    (EMBEDDING, "shared"),
     ("decoder/logits_dense", "lm_head"),
     ("relpos_bias/rel_embedding", "block/0/layer/0/SelfAttention/relative_attention_bias"),
     (r"(en|de)coder_norm", "final_layer_norm"),
@@ -117,14 +116,14 @@ def open_huggingface(source: str, at_hand: Fetch, fetch: Fetch) -> StoredModel:
     names = {}
     for name, spec in weight_specs(config).items():
         theirs = names[name] = _their_name(name)
-        expected = spec.shape if name == _EMBEDDING else spec.shape[::-1]
+        expected = spec.shape if name == EMBEDDING else spec.shape[::-1]
         if shapes.get(theirs) != expected:
             found_shape = shapes.get(theirs, "missing")
             raise UserError(f"{source}: {theirs} is {found_shape}, but its config needs {expected}")
 
     def read(name: str, index: tuple[slice, ...]) -> np.ndarray:
         file = files[names[name]]
-        if name == _EMBEDDING:
+        if name == EMBEDDING:
             return file.read(names[name], index)
         return file.read(names[name], index[::-1]).T
 
@@ -219,7 +218,7 @@ def write_huggingface(model: StoredModel, folder: Path) -> None:
         tensors = {}
         for name in names:
             weight = model.weight(name)
-            weight = weight if name == _EMBEDDING else weight.T
+            weight = weight if name == EMBEDDING else weight.T
             tensors[_their_name(name)] = np.ascontiguousarray(weight, np.float32)
         filename = f"model{suffix}.safetensors"
         safetensors.numpy.save_file(tensors, folder / filename, {"format": "pt"})

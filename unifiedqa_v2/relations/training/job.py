@@ -14,16 +14,16 @@ from unifiedqa_v2.relations.models.features import make_inputs, training_window
 from unifiedqa_v2.relations.models.reader import Reader, data_mesh, make_network
 from unifiedqa_v2.relations.models.words import Words, files_fingerprint
 from unifiedqa_v2.relations.training.config import ReaderTraining
-from unifiedqa_v2.relations.training.rows import Row, Rows
+from unifiedqa_v2.relations.training.rows import SpanRow, SpanRows
 from unifiedqa_v2.relations.training.step import Batch, initial_state, train_step
-from unifiedqa_v2.training.job import Fed, Metrics, State
+from unifiedqa_v2.training.job import Metrics, State, StepData
 from unifiedqa_v2.training.validation import Validation
 
 
 class ReaderJob:
     def __init__(self, config: ReaderTraining) -> None:
         self.config = config
-        self.rows = Rows(config.data.sources("train"))
+        self.rows = SpanRows(config.data.sources("train"))
         held_out = config.data.prepared_sources("validation") if config.schedule.eval_period else []
         self.validation = Validation(((x, LevyScorer()) for x in held_out), config.eval_examples)
         self.steps = config.steps or math.ceil(config.epochs * len(self.rows) / config.batch_size)
@@ -58,13 +58,13 @@ class ReaderJob:
         state = initial_state(self.network, self.config.optimisation, self.config.seed)
         return jax.tree.map(lambda array: distribute(array, self.mesh), jax.device_get(state))
 
-    def batches(self, position: Sequence[int]) -> Iterator[Fed]:
+    def batches(self, position: Sequence[int]) -> Iterator[StepData]:
         [first] = position or [0]
         batches = self.rows.batches(self.config.batch_size, self.config.seed, first)
         for taken, rows in enumerate(batches, first + 1):
             batch = self._batch(rows)
             words = int(batch.inputs.question.mask.sum() + batch.inputs.context.mask.sum())
-            yield Fed(batch, [taken], words, len(rows), {"examples": len(rows)})
+            yield StepData(batch, [taken], words, len(rows), {"examples": len(rows)})
 
     def step(self, state: State, batch: Batch, stop: bool) -> tuple[State, Metrics]:
         batch = batch._replace(stop=np.full_like(batch.stop, stop))
@@ -86,7 +86,7 @@ class ReaderJob:
             )
         return Words.from_texts(self.rows.texts(), config.vocabulary_size, config.model.word_size)
 
-    def _batch(self, rows: Sequence[Row]) -> Batch:
+    def _batch(self, rows: Sequence[SpanRow]) -> Batch:
         model = self.config.model
         windows, golds = zip(
             *(training_window(r.question, r.context, (r.start, r.end), model) for r in rows),

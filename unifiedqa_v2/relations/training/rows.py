@@ -24,7 +24,7 @@ _BLOCK_STEPS = 16
 _log = logging.getLogger(__name__)
 
 
-class Row(NamedTuple):
+class SpanRow(NamedTuple):
     question: str
     context: str
     # The answer's offsets, which are equal for a negative.
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     end: int
 
 
-class Rows:
+class SpanRows:
     """The rows of all the sources as one dataset, in which each counts alike."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
@@ -45,14 +45,14 @@ class Rows:
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def __getitem__(self, index: int) -> Row:
+    def __getitem__(self, index: int) -> SpanRow:
         start, end = self._ends[index], self._ends[index + 1]
-        return Row(*json.loads(os.pread(self._file.fileno(), end - start, start)))
+        return SpanRow(*json.loads(os.pread(self._file.fileno(), end - start, start)))
 
     def texts(self) -> Iterator[str]:
         return (text for index in range(len(self)) for text in self[index][:2])
 
-    def batches(self, size: int, seed: int, first_step: int) -> Iterator[list[Row]]:
+    def batches(self, size: int, seed: int, first_step: int) -> Iterator[list[SpanRow]]:
         """Endless. A step's rows depend only on the seed and the step."""
         shuffled = shuffled_passes(len(self), seed)
         # No longer than the data, so that a batch does not fill with copies of a few rows.

@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 
 from tests import support
 from unifiedqa_v2 import UnifiedQA
-from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.inference import answers, batching, unifiedqa
+from unifiedqa_v2.answering import answers
 from unifiedqa_v2.answering.windows import windows
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.inference import batching, engine
 from unifiedqa_v2.qa.encoding import input_text
 from unifiedqa_v2.qa.example import Example, Format
+from unifiedqa_v2.qa.templates import UNIFIEDQA
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,7 @@ def flan():
 
 
 def test_a_batch_answers_in_order_as_its_questions_do_alone(toy, monkeypatch):
-    monkeypatch.setattr(unifiedqa, "ROUND_INPUTS", 100)
+    monkeypatch.setattr(engine, "ROUND_INPUTS", 100)
     rows = list(support.questions(230, seed=7))
     batch = toy.answer_batch(rows)
     assert [(a.id, a.answer) for a in batch] == [(row["id"], row["answer"]) for row in rows]
@@ -39,7 +41,7 @@ def test_a_batch_answers_in_order_as_its_questions_do_alone(toy, monkeypatch):
 
 
 def test_answers_stream_from_an_endless_input(toy, monkeypatch):
-    monkeypatch.setattr(unifiedqa, "ROUND_INPUTS", 16)
+    monkeypatch.setattr(engine, "ROUND_INPUTS", 16)
     endless = itertools.cycle(support.questions(5))
     assert len(list(itertools.islice(toy.answer_stream(endless), 20))) == 20
 
@@ -58,9 +60,13 @@ def test_a_choice_is_an_option_as_given_even_among_many(flan):
 
 def test_a_model_that_answers_with_a_label_is_scored_on_labels():
     example = Example(id="", format=Format.MULTIPLE_CHOICE, question="?", options=("Oak", "B"))
-    assert answers.candidates(example, "oak") == answers.candidates(example, "b") == ["oak", "b"]
-    assert answers.candidates(example, "(B)") == ["(A)", "(B)"]
-    assert answers.candidates(example, "(a) oak") == ["(a) oak", "(b) b"]
+    assert (
+        answers.candidates(example, "oak", UNIFIEDQA)
+        == answers.candidates(example, "b", UNIFIEDQA)
+        == ["oak", "b"]
+    )
+    assert answers.candidates(example, "(B)", UNIFIEDQA) == ["(A)", "(B)"]
+    assert answers.candidates(example, "(a) oak", UNIFIEDQA) == ["(a) oak", "(b) b"]
 
 
 def test_yes_or_no_has_a_probability(flan):
@@ -73,7 +79,7 @@ def test_an_abstention_is_none_and_the_unknown_mark_never_shows(flan):
     example = Example(id="", format=Format.EXTRACTIVE, question="Who is Muñoz?", context="Nobody.")
 
     def answer_for(generated):
-        return answers.extract(example, generated, -1.0, flan._finder, 0).answer
+        return answers.extract(example, generated, -1.0, UNIFIEDQA, flan._finder, 0).answer
 
     assert answer_for("⁇ no answer>") is None
     assert answer_for("mu ⁇ oz") == "Muñoz"
@@ -100,7 +106,7 @@ def test_a_long_context_is_read_whole(toy):
 def test_windows_fit_overlap_and_cover_the_context(flan, parts):
     example = Example(id="", format=Format.EXTRACTIVE, question="Who?", context="".join(parts))
     covered = 0
-    for offset, window in windows(example, flan.vocabulary, 128):
+    for offset, window in windows(example, flan.vocabulary, UNIFIEDQA, 128):
         assert example.context[offset:].startswith(window.context)
         assert offset < covered or offset == covered == 0
         assert len(flan.vocabulary.encode([input_text(window)])[0]) <= 128

@@ -1,0 +1,40 @@
+"""Any Optax transformation trains and resumes as it would if its state were never stored."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from etils import epath
+
+from unifiedqa_v2.storage.run_folder import RunFolder
+from unifiedqa_v2.training.job import State
+from unifiedqa_v2.training.optimizer import Optimizer
+from unifiedqa_v2.training.saving import Progress, Saver
+
+WARM_UP = optax.linear_schedule(0.0, 0.1, 4)
+
+
+@pytest.mark.parametrize(
+    "transformation",
+    [
+        optax.adafactor(WARM_UP, momentum=0.9),
+        optax.chain(optax.adamw(WARM_UP, mu_dtype="bfloat16"), optax.scale(1), optax.ema(0.5)),
+        optax.sgd(0.1),
+    ],
+    ids=["adafactor", "adamw", "sgd"],
+)
+def test_the_whole_state_is_kept_and_frozen_weights_stay(transformation, tmp_path):
+    expected = {"a/kernel": jnp.linspace(1, 2, 130 * 128).reshape(130, 128), "b": jnp.ones(3)}
+    optimizer, theirs = Optimizer(transformation), transformation.init(expected)
+    state = State(expected | {"frozen": jnp.ones(2)}, optimizer.init(expected))
+    saver = Saver(RunFolder(epath.Path(tmp_path)), ())
+    for step in range(1, 4):
+        gradients = jax.tree.map(jnp.sin, expected)
+        updates, theirs = transformation.update(gradients, theirs, expected)
+        expected = optax.apply_updates(expected, updates)
+        state = State(*optimizer.update(state.weights, gradients, state.optimizer))
+        saver.save(state, Progress(step), lambda: None, wait=True)
+        state, _ = saver.restore(jax.tree.map(jnp.zeros_like, state))
+    assert state.optimizer["count"] == 3 and expected["b"][0] < 1
+    jax.tree.map(np.testing.assert_array_equal, state.weights, expected | {"frozen": jnp.ones(2)})
