@@ -54,6 +54,11 @@ def _open_repository(name: str) -> StoredModel:
         raise UserError(f"no model at {name}: there is no such folder{hint}")
     if os.path.isdir(os.path.dirname(name)):
         hub.check_without_waiting(repository, CONFIG_FILE)
+    if not hub.fetch(repository, CONFIG_FILE):
+        raise UserError(
+            f"no model at {name}: there is no such folder, and Hugging Face has no {CONFIG_FILE} "
+            f"for {repository}"
+        )
     return open_huggingface(
         repository,
         at_hand=functools.partial(hub.cached, repository),

@@ -166,6 +166,13 @@ def test_missing_shards_are_downloaded(hub, load, cache, released, original):
     assert hub.downloads() == ["1.bin"]
 
 
+def test_a_mirrors_bare_404_is_a_missing_file(hub, load, cache, released):
+    cache(without(released, BIN))
+    hub.faults["HEAD"] = [404, 404]
+    load()
+    assert hub.downloads() == [BIN]
+
+
 def test_an_outage_is_waited_out(hub, load):
     hub.faults = {"HEAD": [503, "hang up"], "GET": [None, 403, "cut off", None, 500]}
     assert "trying again" in load()
@@ -185,6 +192,7 @@ def test_an_outage_that_lasts_is_no_mistake(method, fault, hub, load, cache, rel
     ("name", "faults", "offline", "requests", "reason"),
     [
         ("allenai/unifiedqa-t5-smal", [], "0", 1, "Hugging Face has no such model"),
+        ("allenai/on-a-mirror", [404], "0", 1, "has no config.json"),
         ("v2-smal", [503], "0", 0, "the short names are v1-small"),
         ("runs/mien", [503], "0", 1, "Hugging Face cannot be asked"),
         ("v2-small", [], "1", 0, "HF_HUB_OFFLINE"),

@@ -14,7 +14,7 @@ from unifiedqa_v2.storage.retries import cause_of, retrying
 STANDARD_VOCABULARY = "google-t5/t5-small"
 
 # The Hub answers 401 for a repository that does not exist, as it does for a private one.
-_REFUSALS = (400, 401, 403, 404, 410, 451)
+_REFUSALS = (400, 401, 403, 410, 451)
 _DISK_ERRORS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.ENOTDIR, errno.EPERM, errno.EROFS)
 
 
@@ -63,15 +63,16 @@ def _is_served(repository: str, filename: str) -> bool:
     url = huggingface_hub.hf_hub_url(repository, filename)
     try:
         huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except errors.EntryNotFoundError:
-        return False
     except errors.OfflineModeIsEnabled:
         reason = "Hugging Face's cache holds no whole copy, with HF_HUB_OFFLINE set"
         raise _no_model(repository, reason) from None
     except errors.GatedRepoError:
         raise UserError(f"{repository} is gated: accept its terms, and set HF_TOKEN") from None
     except errors.HfHubHTTPError as error:
-        if (status := error.response.status_code) not in _REFUSALS:
+        # Mirrors leave out the header from which the library makes an EntryNotFoundError.
+        if (status := error.response.status_code) == 404:
+            return False
+        if status not in _REFUSALS:
             raise
         reason = f"Hugging Face has no such model, or HF_TOKEN gives no access (HTTP {status})"
         raise _no_model(repository, reason) from None
