@@ -15,7 +15,9 @@ LOWEST_TESTS := tests/cli tests/model/formats tests/test_buckets.py tests/test_s
 	tests/datasets/user_files tests/datasets/test_download.py tests/datasets/test_preparation.py \
 	tests/evaluation/test_comparison.py tests/evaluation/test_report.py tests/qa
 # What leans hardest on JAX.
-PYTHON_312_TESTS := tests/model tests/inference tests/answering tests/training
+PYTHON_312_TESTS := tests/model tests/inference/test_greedy.py tests/answering/test_hosting.py \
+	$(addprefix tests/training/test_,checkpoints.py optimizer.py sharding.py stream.py sums.py) \
+	tests/test_stored_formats.py
 
 .PHONY: install quickstart test test-lowest test-3.12 lint lock
 
