@@ -50,8 +50,8 @@ def _next_bytes(keys: np.ndarray) -> np.ndarray:
     """[passes, 256]: where the walk from each value below 256 first comes below 256 again."""
     passes = keys.shape[1]
     found = np.empty(passes * 256, np.uint8)
-    walks, keys = np.arange(len(found)), keys.repeat(256, 1)
-    high, low = np.zeros_like(found), walks.astype(np.uint8)
+    walks: np.ndarray = np.arange(len(found))
+    high, low, keys = np.zeros_like(walks, np.uint8), walks.astype(np.uint8), keys.repeat(256, 1)
     while len(walks):
         walking, ends = np.ones(len(walks), bool), np.zeros_like(low)
         for _ in range(_STEPS_BETWEEN_COMPACTIONS):
