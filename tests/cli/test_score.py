@@ -54,6 +54,21 @@ def test_an_unanswerable_question_in_the_form_of_hugging_face(run):
     assert run("squad2_f1", *rows) == [1, 0]
 
 
+def test_a_table_of_predictions(tmp_path, capsys):
+    (tmp_path / "p.csv").write_text(
+        """Prediction,answer,answers
+Ana,Ana,
+Bo,,"[""Ana Ray"", ""Bo""]"
+Cy,,"[""Ana Ray"", ""Bo""]"
+,Ana,
+Ana, ,
+"""
+    )
+    score(str(tmp_path / "p.csv"), "squad_f1")
+    scores = [json.loads(line)["score"] for line in capsys.readouterr().out.splitlines()]
+    assert scores == [1, 1, 0, 0, None]
+
+
 def test_every_reference_file_can_be_scored(run, pytestconfig):
     paths = sorted((pytestconfig.rootpath / "tests/qa/metrics/reference").glob("*.jsonl"))
     assert len(paths) == 11

@@ -2,6 +2,8 @@ import csv
 import io
 import itertools
 import json
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -9,8 +11,8 @@ from hypothesis import given
 from tests import fuzzing, support
 from unifiedqa_v2.answering.answers import Answer
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.relations.extraction import files
-from unifiedqa_v2.relations.extraction.files import Entity
+from unifiedqa_v2.relations.extraction.facts import write_facts
+from unifiedqa_v2.relations.extraction.inputs import Entity, read_entities, read_relations
 from unifiedqa_v2.relations.extraction.voting import extract
 
 TEXT = "Zoë plays the oboe and Piano. She paid 1.5 or 15. Her oboe is old."
@@ -66,8 +68,8 @@ def test_entities_stream_and_stay_apart():
 def test_csv_holds_what_json_lines_do():
     facts = list(extract(Scripted(), [Entity('a,"b', "Zoë", TEXT)], {"r": ["XXX|oboe|1"]}))
     table, lines = io.StringIO(), io.StringIO()
-    files.write_facts(facts, table, as_csv=True)
-    files.write_facts(facts, lines, as_csv=False)
+    write_facts(facts, table, as_csv=True)
+    write_facts(facts, lines, as_csv=False)
     [row] = csv.DictReader(io.StringIO(table.getvalue()))
     assert row == {key: str(value) for key, value in json.loads(lines.getvalue()).items()}
 
@@ -75,7 +77,7 @@ def test_csv_holds_what_json_lines_do():
 def test_csv_cells_stay_text_in_a_spreadsheet():
     table = io.StringIO()
     facts = extract(Scripted(), [Entity("=1+1", "@Zoë", TEXT)], {"r": ["XXX|oboe|1"]})
-    files.write_facts(facts, table, as_csv=True)
+    write_facts(facts, table, as_csv=True)
     assert table.getvalue().splitlines()[1].startswith("'=1+1,'@Zoë,r,oboe,")
 
 
@@ -85,18 +87,18 @@ def test_csv_cells_stay_text_in_a_spreadsheet():
         ("r.csv", 'Relation,template\nborn,"When, XXX?"\n\nborn,Year of XXX\nborn,Year of XXX\n'),
         ("r.tsv", "relation\ttemplate\nborn\tWhen, XXX?\nborn\tYear of XXX"),
         ("r.csv", "sep=;\nMy list;\nrelation;template\nborn;When, XXX?\nborn;Year of XXX"),
-        ("r.txt", 'relation,template\nborn,"When, XXX?"\nrelation,template\nborn,Year of XXX'),
+        ("r.txt", 'relation,template\nborn,"When, XXX?"\nRelation,Template\nborn,Year of XXX'),
         ("r.jsonl", '{"relation": "born", "template": ["When, XXX?", "Year of XXX"]}'),
     ],
 )
 def test_forms_of_the_relations_file(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    assert files.read_relations(str(tmp_path / name)) == {"born": ["When, XXX?", "Year of XXX"]}
+    assert read_relations(str(tmp_path / name)) == {"born": ["When, XXX?", "Year of XXX"]}
 
 
 def test_a_relation_spelt_in_two_ways_is_pointed_out(tmp_path, caplog):
     (tmp_path / "r.csv").write_text("relation,template\nborn,XXX?\nBorn,XXX!\ndied,XXX.")
-    assert list(files.read_relations(str(tmp_path / "r.csv"))) == ["born", "Born", "died"]
+    assert list(read_relations(str(tmp_path / "r.csv"))) == ["born", "Born", "died"]
     [message] = caplog.messages
     assert "'born' and 'Born'" in message
 
@@ -104,20 +106,20 @@ def test_a_relation_spelt_in_two_ways_is_pointed_out(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("read", "name", "text", "message"),
     [
-        (files.read_relations, "f.csv", "relation,template\nr,Who?", "line 2: .* has no XXX"),
-        (files.read_relations, "f.jsonl", '{"relation": "r", "template": []}', "has no XXX"),
-        (files.read_relations, "f.csv", "relation,template\n,XXX", "the relation is empty"),
-        (files.read_relations, "f.csv", "relation,template\n", "no rows of relation and"),
-        (files.read_entities, "f.csv", "entity,text\nAnn,One, two", "line 2: 3 cells under"),
-        (files.read_entities, "f.csv", "entity,body\nAnn,One", "no header .* 'entity,body'"),
-        (files.read_entities, "f.jsonl", '{"entity": "A"}', "no column named text"),
-        (files.read_entities, "f.csv", "entity,text\nA,b\ntext,entity", "line 3: .*another order"),
-        (files.read_entities, "f.jsonl", "// a comment", "line 1: not valid JSON"),
-        (files.read_entities, "f.xlsx", "PK", "save the sheet as CSV"),
-        (files.read_entities, "f.csv", "", "no rows of entity and text"),
-        (files.read_entities, "f.csv", "entity,text,Text\nAnn,a,b", "line 1: two columns"),
-        (files.read_entities, "f.jsonl", '{"entity": "A", "text": "a"}\n{"e', "line 2: not valid"),
-        (files.read_entities, "f.jsonl", '{"entity": "A", "text": ["a"]}', "must be text"),
+        (read_relations, "f.csv", "relation,template\nr,Who?", "line 2: .* has no XXX"),
+        (read_relations, "f.jsonl", '{"relation": "r", "template": []}', "has no XXX"),
+        (read_relations, "f.csv", "relation,template\n,XXX", "the relation is empty"),
+        (read_relations, "f.csv", "relation,template\n", "no rows of relation and"),
+        (read_entities, "f.csv", "entity,text\nAnn,One, two", "line 2: 3 cells under"),
+        (read_entities, "f.csv", "entity,body\nAnn,One", "is named text in 'entity,body'"),
+        (read_entities, "f.jsonl", '{"entity": "A"}', "no column named text"),
+        (read_entities, "f.csv", "entity,text\nA,b\ntext,entity", "line 3: .*another order"),
+        (read_entities, "f.jsonl", "// a comment", "line 1: not valid JSON"),
+        (read_entities, "f.xlsx", "PK", "save the sheet as CSV"),
+        (read_entities, "f.csv", "", "no rows of entity and text"),
+        (read_entities, "f.csv", "entity,text,Text\nAnn,a,b", "line 1: there are two columns"),
+        (read_entities, "f.jsonl", '{"entity": "A", "text": "a"}\n{"e', "line 2: not valid"),
+        (read_entities, "f.jsonl", '{"entity": "A", "text": ["a"]}', "must be text"),
     ],
 )
 def test_a_bad_row_is_named(tmp_path, read, name, text, message):
@@ -142,11 +144,33 @@ ROW = {"id": 7, "entity": "Zoë", "text": TEXT, "relation": "plays", "template":
 def test_a_damaged_file_gives_text_or_one_clear_line(scratch, content):
     scratch.write_bytes(content)
     with fuzzing.refused_clearly(scratch):
-        for entity in files.read_entities(str(scratch)):
+        for entity in read_entities(str(scratch)):
             assert entity.id and entity.name and all(type(cell) is str for cell in entity)
     with fuzzing.refused_clearly(scratch):
-        for name, templates in files.read_relations(str(scratch)).items():
+        for name, templates in read_relations(str(scratch)).items():
             assert name and templates and all("XXX" in template for template in templates)
+
+
+# The command, with a model that answers as `Scripted` does.
+SCRIPTED_UQA = f"""
+from tests.relations.test_extraction import Scripted
+from unifiedqa_v2.cli import relations
+relations._load_model = Scripted
+{support.MAIN}
+"""
+
+
+@pytest.mark.parametrize("entities", ["-", "/dev/stdin"])
+def test_the_command_reads_entities_from_a_pipe(tmp_path, pytestconfig, entities):
+    (tmp_path / "r.csv").write_text("relation,template\nplays,XXX|oboe|1")
+    arguments = ["relations", "extract", entities, "--relations", tmp_path / "r.csv"]
+    output = subprocess.check_output(
+        [sys.executable, "-c", SCRIPTED_UQA, *arguments, "--model", "unused"],
+        input=f"entity,text\nZoë,{TEXT}\nBo,An oboe.\n".encode(),
+        cwd=pytestconfig.rootpath,
+    )
+    facts = [json.loads(line) for line in output.splitlines()]
+    assert [(fact["entity"], fact["start"]) for fact in facts] == [("Zoë", 14), ("Bo", 3)]
 
 
 def test_unifiedqa_learns_to_extract_and_to_abstain(toy_run, toy_gin, built, tmp_path):

@@ -44,7 +44,7 @@ def answer(
         raise UserError("give either a file, or a question with -q and perhaps -o and -c")
     check_output(output, [file, *(gin_file or ())])
     from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
-    from unifiedqa_v2.datasets.user_files.source import STANDARD_INPUT
+    from unifiedqa_v2.datasets.user_files.source import can_read_twice
     from unifiedqa_v2.runtime import hosts, startup
     from unifiedqa_v2.runtime.progress import progress
     from unifiedqa_v2.settings.commands import for_answering
@@ -56,8 +56,8 @@ def answer(
         row = {"question": question, "options": option, "context": context}
         examples = iter([example_from_row(row, default_id="1")])
     else:
-        # A bad row should show before the work begins. A pipe can be read only once.
-        if file != STANDARD_INPUT and (os.path.isfile(file) or not os.path.exists(file)):
+        # A bad row should show before the work begins.
+        if can_read_twice(file):
             total = sum(1 for _ in read_examples(file, index_base=index_base))
         examples = read_examples(file, index_base=index_base)
 

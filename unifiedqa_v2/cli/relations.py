@@ -200,12 +200,13 @@ def extract(
     Example: uqa relations extract people.csv --relations relations.csv --model v2-base
     """
     check_output(output, [entities, relations, *(gin_file or ())])
-    from unifiedqa_v2.relations.extraction import files
+    from unifiedqa_v2.datasets.user_files.source import can_read_twice
+    from unifiedqa_v2.relations.extraction import inputs
+    from unifiedqa_v2.relations.extraction.facts import write_facts
 
-    templates = files.read_relations(relations)
-    # A bad row should show before the work begins. A pipe can be read only once.
-    is_pipe = entities == "-" or (os.path.exists(entities) and not os.path.isfile(entities))
-    total = None if is_pipe else sum(1 for _ in files.read_entities(entities))
+    templates = inputs.read_relations(relations)
+    # A bad row should show before the work begins.
+    total = sum(1 for _ in inputs.read_entities(entities)) if can_read_twice(entities) else None
 
     from unifiedqa_v2.relations.extraction import voting
     from unifiedqa_v2.runtime import hosts, startup
@@ -215,11 +216,11 @@ def extract(
     startup.start()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
     with opened(output if hosts.is_lead() else os.devnull) as file:
-        rows = files.with_progress(files.read_entities(entities), total, shown=not file.isatty())
+        rows = inputs.with_progress(inputs.read_entities(entities), total, shown=not file.isatty())
         facts = voting.extract(
             _load_answerer(config), rows, templates, by_sentence=by_sentence, min_score=min_score
         )
-        files.write_facts(facts, file, as_csv)
+        write_facts(facts, file, as_csv)
 
 
 def _load_answerer(config: "AnswerConfig") -> "Answerer":

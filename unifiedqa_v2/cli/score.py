@@ -13,9 +13,7 @@ from unifiedqa_v2.errors import UserError
 def score(
     file: Annotated[
         str,
-        typer.Argument(
-            help="JSON Lines with prediction, answers and options; - for standard input."
-        ),
+        typer.Argument(help="Rows of prediction, answers and options; - for standard input."),
     ],
     metric: Annotated[
         str,

@@ -1,4 +1,5 @@
 import contextlib
+import csv
 import json
 
 import pytest
@@ -29,7 +30,7 @@ TWEET = {"qid": "q", "Question": "Who", "Tweet": "T"}
         ("tweetqa", "dev.json", "[" * 100_000, "nested at most 100 deep"),
         ("reclor", "val.json", [EXAM | {"answers": {"text": ["x"]}}], "record 1: expected a list"),
         ("reclor", "val.json", [EXAM | {"answers": []}], "record 1: .* there are 0 options"),
-        ("cosmosqa", "valid.csv", "id,question\nx\n", "line 2: 1 cells under 2 column names"),
+        ("cosmosqa", "valid.csv", "id,question\nx\n", "line 2: 1 cells under a header of 2"),
         ("mcscript", "dev-data.xml", "<data>\n<instance>", "no element found: line 2"),
     ],
     ids=lambda value: str(value)[:20],
@@ -44,6 +45,22 @@ def test_a_line_past_the_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(split, "MAX_LINE_BYTES", 20)
     with pytest.raises(UserError, match="line 1: a line must be shorter than 20 bytes"):
         read("boolq", {"dev.jsonl": LINE})
+
+
+def test_a_publishers_csv_has_a_limit_of_its_own(read, monkeypatch):
+    host_limit = csv.field_size_limit()
+    lines = "word\n" * host_limit
+    files = {"test/a_test.csv": f'"{lines}",x,y,A\n'}
+    assert [example.question for example in read("mmlu", files)] == [lines.strip()]
+    assert csv.field_size_limit() == host_limit
+    monkeypatch.setattr(split, "MAX_LINE_BYTES", 20)
+    with pytest.raises(UserError, match=r"line 1: .*field limit \(20\)"):
+        read("mmlu", files)
+
+
+def test_a_publishers_csv_is_read_as_it_stands(read):
+    [example] = read("mmlu", {"test/a_test.csv": '"Emma" is by?, "x",y,A\n'})
+    assert (example.question, example.options) == ("Emma is by?", ('"x"', "y"))
 
 
 def test_byte_order_marks_line_ends_and_blank_lines_change_nothing(read):

@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import os
 import re
+import sys
 import tracemalloc
 
 import fsspec
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from unifiedqa_v2.datasets.user_files import limits, read_examples
+from unifiedqa_v2.datasets.user_files.source import can_read_twice
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
 
@@ -172,6 +175,26 @@ def test_a_long_context(read):
     assert len(example.context) == 3_000_000
 
 
+def test_the_hosts_csv_limit_is_neither_changed_nor_obeyed(tmp_path):
+    (tmp_path / "a.csv").write_text(CSV)
+    before = csv.field_size_limit(3)
+    try:
+        # Also at every call and return within the reader, where another thread might look.
+        limits_seen = set()
+        sys.setprofile(lambda *_: limits_seen.add(csv.field_size_limit()))
+        examples = list(read_examples(tmp_path / "a.csv"))
+    finally:
+        sys.setprofile(None)
+        after = csv.field_size_limit(before)
+    assert (examples, limits_seen, after) == (EXPECTED, {3}, 3)
+
+
+def test_only_a_pipe_cannot_be_read_twice(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert not any(map(can_read_twice, ["-", str(tmp_path / "pipe")]))
+    assert all(map(can_read_twice, [__file__, "memory://bucket/a.csv"]))
+
+
 def test_says_which_lines_it_skips(read, caplog):
     read("a.csv", "My quiz\n" + CSV)
     assert "line 1: skipping 'My quiz'" in caplog.text
@@ -187,6 +210,7 @@ BAD_FILES = [
     ("a.csv", 'question,answer\n"Who?,Ana\nWhy?,So\n', "line 2: a double quote is unclosed"),
     ("a.csv", "question,answer,Answer\n", "line 1: there are two columns named"),
     ("a.csv", "frage,antwort\nWer?,Ana\n", "line 1: no column is named question"),
+    ("a.csv", ",,\n", "line 1: no column is named question in ',,'"),
     ("a.tsv", "prompt\tcompletion\nWho?\tAna\n", "line 1: no column is named question"),
     ("a.csv", CSV.encode("cp1252"), "line 3: not UTF-8 text"),
     ("a.csv", b"question\n" + b"Who?\n" * 5000 + b"\xe9\n", "line 5002: not UTF-8 text"),

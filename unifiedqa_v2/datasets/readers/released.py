@@ -5,52 +5,52 @@ import re
 from collections.abc import Iterator
 
 from unifiedqa_v2.datasets.readers.split import Split
+from unifiedqa_v2.datasets.user_files.laid_out import UNLABELLED, LaidOutLine, parse_line
 from unifiedqa_v2.qa.encoding import SEPARATOR, option_label
 from unifiedqa_v2.qa.example import Example, Format
 
-_UNLABELLED = "-"
-_FIRST_OPTION = re.compile(rf"{re.escape(SEPARATOR)} *\(a\) ", re.IGNORECASE)
 # Bounds on the search for the options in a row.
 _MAX_OPTIONS, _MAX_READINGS = 256, 1000
 
 
 def unifiedqa_tsv(split: Split) -> Iterator[Example]:
+    lines = map(_with_target, split.lines())
     if split.format is Format.MULTIPLE_CHOICE:
-        for text, target in map(_cells, split.lines()):
-            yield _multiple_choice(split, text, target)
+        yield from (_multiple_choice(split, line) for line in lines)
         return
     # A question with several answers is as many rows in succession.
-    for text, rows in itertools.groupby(map(_cells, split.lines()), key=lambda cells: cells[0]):
-        question, _, context = text.partition(SEPARATOR)
-        targets = [target for _, target in rows]
-        split.count_published(len(targets))  # Only the number of rows is published.
-        answers = [target for target in targets if target != _UNLABELLED]
+    for text, group in itertools.groupby(lines, key=lambda line: line.text):
+        rows = list(group)
+        split.count_published(len(rows))  # Only the number of rows is published.
+        question, _, context = rows[0].parts(with_options=False)
+        answers = [row.target for row in rows if row.target != UNLABELLED]
         yield split.example(question, context=context, answers=answers, laid_out=text)
 
 
-def _cells(line: str) -> tuple[str, str]:
-    cells = line.split("\t")
-    if len(cells) != 2:
-        raise ValueError(f"expected an input and a target, found {len(cells)} columns")
-    return cells[0], " ".join(cells[1].split())
+def _with_target(text: str) -> LaidOutLine:
+    line = parse_line(text)
+    if line.columns != 2:
+        raise ValueError(f"expected an input and a target, found {line.columns} columns")
+    return line._replace(target=" ".join(line.target.split()))
 
 
-def _multiple_choice(split: Split, text: str, target: str) -> Example:
-    first = _FIRST_OPTION.search(text)
-    if not first:
+def _multiple_choice(split: Split, line: LaidOutLine) -> Example:
+    """The card promises options, so where they can be cut in several ways the target decides."""
+    question, listing, context = line.parts(with_options=True)
+    if not listing:
         raise ValueError(f"expected the options to start with {SEPARATOR} (A)")
-    labelled, _, context = text[first.end() :].partition(SEPARATOR)
     # Labels are in one case throughout, which tells "(B)" from the "(b)" of a formula.
-    readings = list(itertools.islice(_readings(labelled, first[0].endswith("(A) ")), _MAX_READINGS))
-    options = next((options for options in readings if target in options), None)
-    if options is None and target != _UNLABELLED:
-        raise ValueError(f"the target {target!r} is not one of the options")
+    every_reading = _readings(listing[len("(A) ") :], upper=listing.startswith("(A)"))
+    readings = list(itertools.islice(every_reading, _MAX_READINGS))
+    options = next((options for options in readings if line.target in options), None)
+    if options is None and line.target != UNLABELLED:
+        raise ValueError(f"the target {line.target!r} is not one of the options")
     return split.example(
-        text[: first.start()],
+        question,
         options=options or readings[0],
         context=context,
-        answers=[target] if options else [],
-        laid_out=text,
+        answers=[line.target] if options else [],
+        laid_out=line.text,
     )
 
 

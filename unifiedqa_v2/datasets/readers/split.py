@@ -1,6 +1,5 @@
 """What a reader is given: a split's files as streams of records, and a way to make Examples."""
 
-import csv
 import gzip
 import io
 import json
@@ -13,6 +12,7 @@ import ijson
 
 from unifiedqa_v2.datasets.archives import File
 from unifiedqa_v2.datasets.cards import Card
+from unifiedqa_v2.datasets.user_files import csv_files
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example, Format
 
@@ -28,7 +28,7 @@ _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -
 # What parsing a broken file raises, or indexing a record of another shape than the reader expects.
 _BAD_DATA = (
     *(LookupError, TypeError, ValueError, AttributeError, RecursionError),
-    *(csv.Error, ijson.JSONError, ElementTree.ParseError),
+    *(ijson.JSONError, ElementTree.ParseError),
     *(gzip.BadGzipFile, zlib.error, EOFError),
 )
 
@@ -138,17 +138,15 @@ class Split:
 
     def csv_rows(self) -> Iterator[tuple[File, list[str]]]:
         for file, handle in self._opened(0):
-            yield from ((file, row) for row in self._csv(0, file, handle))
+            yield from ((file, cells) for _, cells in self._csv(0, file, handle))
 
     def csv_records(self, part: int = 0) -> Iterator[dict[str, str]]:
         """Rows under a header."""
         for file, handle in self._opened(part):
-            rows = self._csv(part, file, handle)
-            header = next(rows, [])
-            for row in rows:
-                if len(row) != len(header):
-                    raise ValueError(f"{len(row)} cells under {len(header)} column names")
-                yield dict(zip(header, row, strict=True))
+            records = self._csv(part, file, handle)
+            number, names = next(records, (0, []))
+            header = csv_files.Header(number, tuple(names))
+            yield from (row for _, row in csv_files.named_rows(file.name, records, header))
 
     def parquet_records(self, *columns: str) -> Iterator[dict[str, Any]]:
         """Rows, with only the columns named if any are. `a.b` names a field of a column."""
@@ -194,9 +192,9 @@ class Split:
                 raise ValueError(f"a line must be shorter than {len(line):,} bytes")
             yield line.decode("utf-8-sig")
 
-    def _csv(self, part: int, file: File, handle: IO[bytes]) -> Iterator[list[str]]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-        return filter(None, csv.reader(self._lines(part, file, handle)))
+    def _csv(self, part: int, file: File, handle: IO[bytes]) -> Iterator[csv_files.CsvRecord]:
+        lines = enumerate(self._lines(part, file, handle), 1)
+        return csv_files.records(file.name, lines, cell_limit=MAX_LINE_BYTES, hand_written=False)
 
     def _records(self, part: int, parse: Callable[[Any], Iterable[_Record]]) -> Iterator[_Record]:
         for file, handle in self._opened(part):

@@ -1,4 +1,4 @@
-"""Which column of a row holds what."""
+"""Which column of a question's row holds what."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 
 from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.schema import Schema
 from unifiedqa_v2.datasets.user_files.values import shown
 from unifiedqa_v2.errors import UserError
 
@@ -38,17 +39,30 @@ def field_of(name: object) -> str | None:
     return _FIELD_OF.get(_plain(name))
 
 
-def count_known(names: Iterable[str]) -> int:
-    return sum(bool(field_of(name) or _OPTION_COLUMN.fullmatch(_plain(name))) for name in names)
+class _Questions(Schema):
+    def field_of(self, name: str) -> str | None:
+        return field_of(name) or ("options" if _OPTION_COLUMN.fullmatch(_plain(name)) else None)
+
+    def check_header(self, names: tuple[str, ...]) -> None:
+        find_columns(names)
+
+    def class_column(self, names: tuple[str, ...]) -> str | None:
+        columns = find_columns(names)
+        # Beside options the number is a position, which --index-base settles.
+        has_options = columns.options or "options" in columns.fields
+        return None if has_options else columns.fields.get("answer")
+
+
+QUESTIONS = _Questions("questions", required=("question",), header_repeats_in_any_case=False)
 
 
 @functools.lru_cache(maxsize=256)
 def find_columns(names: tuple[str, ...]) -> Columns:
-    """Sorts out a row's columns, and warns of those that it has no use for."""
+    """Matches a row's columns to fields, and warns of those that are left over."""
     limits.check("the row", len(names), limits.COLUMNS, "columns")
     by_plain_name: dict[str, str] = {}
     for name in names:
-        if _plain(name) in by_plain_name and count_known([name]):
+        if _plain(name) in by_plain_name and QUESTIONS.field_of(name):
             raise UserError(f"there are two columns named {shown(name)}")
         by_plain_name[_plain(name)] = name
 

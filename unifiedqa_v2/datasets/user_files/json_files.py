@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from unifiedqa_v2.datasets.user_files import limits
-from unifiedqa_v2.datasets.user_files.columns import field_of
-from unifiedqa_v2.datasets.user_files.source import Line, PlacedRow, error_at
+from unifiedqa_v2.datasets.user_files.schema import Schema
+from unifiedqa_v2.datasets.user_files.source import NumberedLine, PlacedRow, error_at
 from unifiedqa_v2.datasets.user_files.values import JSON, shown
 from unifiedqa_v2.errors import UserError
 
@@ -18,8 +18,8 @@ _NOT_INHERITED = ("id", "version")
 _SPACE = re.compile(r"\s*")
 
 
-def json_rows(path: str, lines: Iterable[Line]) -> Iterator[PlacedRow]:
-    lines = itertools.dropwhile(lambda line: line[1].isspace(), lines)
+def json_rows(path: str, lines: Iterator[NumberedLine], schema: Schema) -> Iterator[PlacedRow]:
+    """The first of the lines must not be blank."""
     opening = list(itertools.islice(lines, 2))
     lines = itertools.chain(opening, lines)
     if len(opening) < 2 or _is_json_lines(path, opening[0][1].strip()):
@@ -27,7 +27,7 @@ def json_rows(path: str, lines: Iterable[Line]) -> Iterator[PlacedRow]:
     else:
         values = _Document(path, opening[0][0], _joined(path, lines)).values()
     for place, value in values:
-        yield from _rows_within(path, place, value, inherited={}, depth=0)
+        yield from _rows_within(path, place, value, schema, inherited={}, depth=0)
 
 
 def _is_json_lines(path: str, first_line: str) -> bool:
@@ -39,12 +39,12 @@ def _is_json_lines(path: str, first_line: str) -> bool:
         return path.endswith(".jsonl") and not first_line.endswith(("{", "[", ","))
 
 
-def _values_by_line(path: str, lines: Iterable[Line]) -> Iterator[tuple[str, object]]:
+def _values_by_line(path: str, lines: Iterable[NumberedLine]) -> Iterator[tuple[str, object]]:
     for number, line in lines:
         yield from _Document(path, number, line.rstrip()).values()
 
 
-def _joined(path: str, lines: Iterable[Line]) -> str:
+def _joined(path: str, lines: Iterable[NumberedLine]) -> str:
     text = io.StringIO()
     for number, line in lines:
         if text.tell() + len(line) > limits.JSON_CHARACTERS:
@@ -112,14 +112,20 @@ class _Document:
 
 
 def _rows_within(
-    path: str, place: str, value: object, inherited: Mapping[str, object], depth: int
+    path: str,
+    place: str,
+    value: object,
+    schema: Schema,
+    inherited: Mapping[str, object],
+    depth: int,
 ) -> Iterator[PlacedRow]:
     if not isinstance(value, dict):
         found = "a list" if isinstance(value, list) else shown(value)
         raise error_at(path, place, f"expected a JSON object, but found {found}")
     row = {**inherited, **value}
     keys = [key for key in _NESTING_KEYS if isinstance(value.get(key), list)]
-    if not keys or any(_marks_a_row(key) for key in value if key not in keys):
+    # A row may have a list of its own under a name like `examples`.
+    if not keys or not schema.missing(value.keys() - keys):
         yield place, row
         return
     if depth == limits.NESTING:
@@ -128,9 +134,4 @@ def _rows_within(
     for key in keys:
         for index, item in enumerate(value[key]):
             inner = f"{place}{'.' if depth else ', '}{key}[{index}]"
-            yield from _rows_within(path, inner, item, shared, depth + 1)
-
-
-def _marks_a_row(key: str) -> bool:
-    """A row may have a list of its own under a name like `examples`."""
-    return field_of(key) == "question" or key.strip().lower() == "prediction"
+            yield from _rows_within(path, inner, item, schema, shared, depth + 1)

@@ -3,37 +3,64 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.choices import split_labelled
 from unifiedqa_v2.datasets.user_files.rows import infer_format
-from unifiedqa_v2.datasets.user_files.source import Line, error_at
+from unifiedqa_v2.datasets.user_files.source import NumberedLine, error_at
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.encoding import SEPARATOR
 from unifiedqa_v2.qa.example import NO_ANSWER, Example
 
-_UNLABELLED = ("", "-")
+UNLABELLED = "-"
+
+_OPTIONS_START = re.compile(rf"{re.escape(SEPARATOR)}\s*(?=\([Aa]\) )")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 
 
-def laid_out_examples(path: str, lines: Iterable[Line]) -> Iterator[Example]:
-    filled = (line for line in lines if not line[1].isspace())
+class LaidOutLine(NamedTuple):
+    """A line of a user's file, or of one that UnifiedQA's authors released."""
+
+    text: str
+    # All that follows the first tab.
+    target: str
+    columns: int
+
+    def parts(self, *, with_options: bool) -> tuple[str, str, str]:
+        """The question, the options as "(A) one (B) two" or else empty, and the context."""
+        if with_options and (start := _OPTIONS_START.search(self.text)):
+            listing, _, context = self.text[start.end() :].partition(SEPARATOR)
+            return self.text[: start.start()], listing, context
+        question, _, context = self.text.partition(SEPARATOR)
+        return question, "", context
+
+
+def parse_line(line: str, *, unquote: bool = False) -> LaidOutLine:
+    text, _, target = line.removesuffix("\n").partition("\t")
+    cells = _unquoted(text, target.rstrip()) if unquote else (text, target)
+    return LaidOutLine(*cells, columns=line.count("\t") + 1)
+
+
+def laid_out_examples(path: str, lines: Iterable[NumberedLine]) -> Iterator[Example]:
+    """A user's file, in which each line's format is inferred."""
+    filled = ((n, parse_line(text, unquote=True)) for n, text in lines if not text.isspace())
     for count, (number, line) in enumerate(filled, 1):
-        text, tab, target = line.removesuffix("\n").partition("\t")
-        target = target.rstrip()
+        has_tab = line.columns > 1
         if count == 1:
-            first_line, has_targets = number, bool(target or (tab and SEPARATOR in text))
+            first_line = number
+            has_targets = bool(line.target or (has_tab and SEPARATOR in line.text))
         try:
-            # The odd one out is more likely a title, or half of an input, than a question.
-            if (not tab) if has_targets else target:
+            # A line unlike the first is more likely a title, or half of an input, than a question.
+            if (not has_tab) if has_targets else line.target:
                 raise UserError(
                     f"either this line or line {first_line} has no target; remove a title or a"
                     " line break, or write - as the target"
                 )
-            example = _example(str(count), *_unquoted(text, target))
+            example = _example(str(count), line)
         except UserError as error:
             raise error_at(path, f"line {number}", error) from None
-        if count == 1 and not tab:
+        if count == 1 and not has_tab:
             message = "%s has no header and no tabs, so each line is a whole input with no answer"
             logging.getLogger(__name__).warning(message, path)
         yield example
@@ -51,7 +78,8 @@ def _unquoted(text: str, target: str) -> tuple[str, str]:
     return text, target
 
 
-def _example(id: str, text: str, target: str) -> Example:
+def _example(id: str, line: LaidOutLine) -> Example:
+    text, target, _ = line
     if "\t" in target:
         raise UserError("more than two columns, and no header with a column named question")
     if f" {SEPARATOR} " in target and SEPARATOR not in text:
@@ -64,16 +92,16 @@ def _example(id: str, text: str, target: str) -> Example:
     if target.lower() == NO_ANSWER.lower():
         target = NO_ANSWER
 
-    question, _, context = text.partition(SEPARATOR)
-    listing, _, after = context.partition(SEPARATOR)
-    options = split_labelled(listing.strip())
-    answers = () if target in _UNLABELLED and target not in options else (target,)
-    if options:
-        context = after
-        if answers and target not in options:
-            same = [option for option in options if _spelling(option) == _spelling(target)]
-            # A target that is none of the options puts the split in doubt.
-            options, answers = (options, (same[0],)) if len(same) == 1 else ([], answers)
+    question, listing, context = line.parts(with_options=True)
+    # Options come straight after the question. Later ones are part of the context.
+    options = [] if SEPARATOR in question else split_labelled(listing.strip())
+    answers = () if target in ("", UNLABELLED) and target not in options else (target,)
+    if not options:
+        question, _, context = line.parts(with_options=False)
+    elif answers and target not in options:
+        same = [option for option in options if _spelling(option) == _spelling(target)]
+        # If the target is none of the options, they may be split wrongly, so score it as text.
+        options, answers = (options, (same[0],)) if len(same) == 1 else ([], answers)
     context = context.strip()
     return Example(
         id=id,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unifiedqa_v2.datasets.user_files.columns import Columns, find_columns
+from unifiedqa_v2.datasets.user_files.schema import Schema
 from unifiedqa_v2.datasets.user_files.source import PlacedRow, opened
 from unifiedqa_v2.datasets.user_files.values import is_blank
 from unifiedqa_v2.errors import UserError
@@ -16,12 +16,13 @@ _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20
 
 
-def parquet_rows(path: str) -> Iterator[PlacedRow]:
+def parquet_rows(path: str, schema: Schema) -> Iterator[PlacedRow]:
     with opened(path) as file:
         try:
             table = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-            schema = table.schema_arrow
-            classes = _answer_classes(schema, find_columns(tuple(schema.names)))
+            header = tuple(table.schema_arrow.names)
+            schema.check_header(header)
+            classes = _class_names(table.schema_arrow, schema.class_column(header))
             batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist())
             for number, row in enumerate(rows, 1):
@@ -35,14 +36,10 @@ def parquet_rows(path: str) -> Iterator[PlacedRow]:
             raise UserError(f"{path}: not a readable Parquet file: {cause}") from None
 
 
-def _answer_classes(schema: pa.Schema, columns: Columns) -> dict[str, dict[int, str | None]]:
-    """Hugging Face stores a class such as yes or no as a number, and its name in the schema.
-
-    Beside options the number is a position, which --index-base settles.
-    """
-    if columns.options or "options" in columns.fields:
+def _class_names(schema: pa.Schema, column: str | None) -> dict[str, dict[int, str | None]]:
+    """Hugging Face stores a class such as yes or no as a number, and its name in the schema."""
+    if column is None:
         return {}
-    column = columns.fields.get("answer", "")
     try:
         names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
     except (KeyError, TypeError):

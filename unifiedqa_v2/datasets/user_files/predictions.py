@@ -5,45 +5,44 @@ from collections.abc import Iterator, Mapping
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.choices import named_option, read_choices
-from unifiedqa_v2.datasets.user_files.json_files import json_rows
+from unifiedqa_v2.datasets.user_files.csv_files import CsvRow
 from unifiedqa_v2.datasets.user_files.rows import check_index_base
-from unifiedqa_v2.datasets.user_files.source import error_at, read_lines
-from unifiedqa_v2.datasets.user_files.values import as_answer, as_list, as_text
+from unifiedqa_v2.datasets.user_files.schema import Schema
+from unifiedqa_v2.datasets.user_files.table_reader import read_table
+from unifiedqa_v2.datasets.user_files.values import as_answer, as_list, as_text, parse_cell
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER
 
+_PREDICTIONS = Schema("predictions", required=("prediction",))
+
 
 @dataclasses.dataclass(frozen=True)
-class Prediction:
+class PredictionWithGold:
     id: str
     text: str
-    # Empty: unlabelled.
+    # Empty if the row is unlabelled.
     answers: tuple[str, ...]
     options: tuple[str, ...]
 
 
 def read_predictions(
     path: str, *, with_options: bool, index_base: int | None = None
-) -> Iterator[Prediction]:
+) -> Iterator[PredictionWithGold]:
     check_index_base(index_base)
-    place = ""
-    for place, row in json_rows(path, read_lines(path)):
-        try:
-            yield _prediction(row, with_options, index_base)
-        except UserError as error:
-            raise error_at(path, place, error) from None
-    if not place:
-        raise UserError(f"{path}: there are no predictions in this file")
+    return read_table(path, _PREDICTIONS, lambda row, _: _prediction(row, with_options, index_base))
 
 
 def _prediction(
-    row: Mapping[str, object], with_options: bool, index_base: int | None
-) -> Prediction:
-    row = {key.strip().lower(): value for key, value in row.items()}
+    cells: Mapping[str, object], with_options: bool, index_base: int | None
+) -> PredictionWithGold:
+    row = _PREDICTIONS.by_field(cells)
     if "prediction" not in row:
         raise UserError("the key prediction is missing")
     if "answers" not in row and "answer" not in row:
         raise UserError("the key answers is missing")
+    if isinstance(cells, CsvRow):
+        answer, listed = (str(row.get(key, "")).strip() or None for key in ("answer", "answers"))
+        row |= {"answer": answer, "answers": parse_cell(listed, "answers")}
     given = _given_answers(row)
     choices = read_choices(row.get("options") if with_options else None)
     if not with_options:
@@ -54,7 +53,7 @@ def _prediction(
         raise UserError("this metric needs options")
     # `uqa answer` writes an abstention as null.
     text = NO_ANSWER if row["prediction"] is None else _scored(row["prediction"], "the prediction")
-    return Prediction(as_text(row.get("id"), "the id"), text, tuple(answers), choices.texts)
+    return PredictionWithGold(as_text(row.get("id"), "the id"), text, tuple(answers), choices.texts)
 
 
 def _given_answers(row: Mapping[str, object]) -> list[object]:

@@ -11,7 +11,8 @@ from unifiedqa_v2.answering.answers import Answer, Answerer
 from unifiedqa_v2.datasets.sentences import sentence_spans
 from unifiedqa_v2.qa.example import PLACEHOLDER, Example, Format
 from unifiedqa_v2.qa.metrics.levy import answer_words
-from unifiedqa_v2.relations.extraction.files import Entity, Fact
+from unifiedqa_v2.relations.extraction.facts import Fact
+from unifiedqa_v2.relations.extraction.inputs import Entity
 
 _Span = tuple[int, int]
 _PUNCTUATION = " .,;:!?()'\"-"
