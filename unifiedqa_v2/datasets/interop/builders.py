@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from etils import epath
-from tensorflow_datasets.core.utils import gcs_utils
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import preparation, prepared
@@ -25,6 +24,11 @@ _DTYPES = {tf.string: np.str_, tf.bool: np.bool_, tf.int64: np.int64}
 _SPECS = {f.name: _NOT_TEXT.get(f.name, tensors.TEXT) for f in dataclasses.fields(Example)}
 
 
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """None of our datasets is in TFDS's own bucket, and looking stalls outside Google Cloud."""
+
+
 class CardBuilder(tfds.core.DatasetBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Its features are the fields of Example."""
 
@@ -33,10 +37,12 @@ class CardBuilder(tfds.core.DatasetBuilder, skip_registration=True):  # type: ig
 
     def __init__(self, *, data_dir: epath.PathLike | None = None, **kwargs: Any) -> None:
         self._root = locations.data_dir(data_dir)
-        # None of our datasets is in TFDS's own bucket, and looking stalls outside Google Cloud.
-        with tfds.core.utils.temporary_assignment(gcs_utils, "_is_gcs_disabled", True):
-            super().__init__(data_dir=self._root, **kwargs)
+        super().__init__(data_dir=self._root, **kwargs)
         self._count_splits()
+
+    @property
+    def data_dir(self) -> str:
+        return str(prepared.folder(self.card.name, self._root))
 
     def is_prepared(self) -> bool:
         return bool(self.info.splits)
@@ -54,11 +60,8 @@ class CardBuilder(tfds.core.DatasetBuilder, skip_registration=True):  # type: ig
         preparation.prepare(self.card, self._root, folder)
         self._count_splits()
 
-    def _build_data_dir(self, given_data_dir: str | None) -> tuple[str, str]:
-        return str(self._root), str(prepared.folder(self.card.name, self._root))
-
     def _info(self) -> tfds.core.DatasetInfo:
-        return tfds.core.DatasetInfo(
+        return _LocalInfo(
             builder=self,
             description=self.card.description,
             citation=self.card.citation,

@@ -1,4 +1,4 @@
-"""Carries rows made in Python into tf.data, a block at a time, which is far cheaper than by row."""
+"""Passes rows made in Python to tf.data in blocks, since a call for each row is far slower."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

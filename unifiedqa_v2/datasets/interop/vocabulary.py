@@ -1,5 +1,6 @@
 """T5's vocabulary for seqio, found only when it is first used."""
 
+import functools
 import os
 
 import huggingface_hub
@@ -12,24 +13,25 @@ _EXTRA_IDS = 100
 _STANDARD_FILE = ("google-t5/t5-small", "spiece.model")
 
 
+class _LazyPath(os.PathLike[str]):
+    @functools.cached_property
+    def _found(self) -> str:
+        return os.environ.get("UQA_VOCABULARY") or _standard_file()
+
+    def __fspath__(self) -> str:
+        return self._found
+
+
 class LazyVocabulary(seqio.SentencePieceVocabulary):
     """The file in UQA_VOCABULARY, or else the one that every original T5 shares."""
 
-    _path: str
-
     def __init__(self) -> None:
-        super().__init__("", extra_ids=_EXTRA_IDS)
+        # seqio opens the path only when it first needs the model.
+        super().__init__(_LazyPath(), extra_ids=_EXTRA_IDS)
 
-    # seqio reads the path from this attribute when it loads the model.
     @property
-    def _sentencepiece_model_file(self) -> str:
-        if not self._path:
-            self._path = os.environ.get("UQA_VOCABULARY") or _standard_file()
-        return self._path
-
-    @_sentencepiece_model_file.setter
-    def _sentencepiece_model_file(self, path: str) -> None:
-        self._path = path
+    def sentencepiece_model_file(self) -> str:
+        return os.fspath(super().sentencepiece_model_file)
 
     def __eq__(self, other: object) -> bool:
         """seqio compares paths, and would refuse to mix with another copy of the same file."""
