@@ -1,4 +1,7 @@
-"""Damaged cards, mixtures, publishers' files and prepared data give a UserError of one line."""
+"""Damaged cards, mixtures, publishers' files and prepared data give a UserError of one line.
+
+Each test first reads its input undamaged, so that refusing everything does not pass.
+"""
 
 import contextlib
 import io
@@ -70,16 +73,22 @@ def damaged(data, content):
 @quick
 @given(st.sampled_from(CARD_KEYS), VALUES)
 def test_cards(own_cards, data_dir, key, value):
-    own_cards({"quiz.toml": toml(CARD | {key: value}), "t.csv": "q,a,b,label\nWhich?,x,y,1\n"})
-    with sound_or_refused():
+    def check(keys):
+        own_cards({"quiz.toml": toml(keys), "t.csv": "q,a,b,label\nWhich?,x,y,1\n"})
         listing.describe("quiz", data_dir)
         card = cards.card("quiz")
         assert preparation.prepare(card, data_dir, data_dir.parent / "cards").counts == {"test": 1}
+
+    check(CARD)
+    with sound_or_refused():
+        check(CARD | {key: value})
 
 
 @quick
 @given(st.dictionaries(st.sampled_from(["quiz", "boolq", "test"]), VALUES, max_size=2))
 def test_mixtures(own_cards, entries):
+    own_cards({"mixtures.toml": toml({"quiz": ["boolq"]})})
+    assert mixtures.catalogue()["quiz"] == ["boolq"]
     own_cards({"mixtures.toml": toml(entries)})
     with sound_or_refused():
         for tasks in mixtures.catalogue().values():
@@ -102,6 +111,7 @@ def test_prepared_data(data_dir, data):
     address = "boolq", "train", data_dir
     examples = [Example(id="0", format=Format.YES_NO, question="Is it?", answers=("no",))]
     prepared.write(*address, examples)
+    assert list(prepared.examples(*address)) == examples
     prepared.path(*address).write_bytes(damaged(data, prepared.path(*address).read_bytes()))
     with sound_or_refused():
         prepared.fingerprint(*address)
@@ -113,7 +123,12 @@ def test_prepared_data(data_dir, data):
 def test_archives(write_files, tmp_path, compression, data):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", compression) as archive:
         archive.writestr(zipfile.ZipInfo("t.csv"), toml(CARD), compression)
-    path = write_files({"a.zip": damaged(data, packed.getvalue())}) / "a.zip"
+
+    def unpacked(content):
+        path = write_files({"a.zip": content}) / "a.zip"
+        files = archives.unpack(archives.File("a.zip", path), "", ["t.csv"], tmp_path)
+        return [file.path.read_text() for file in files]
+
+    assert unpacked(packed.getvalue()) == [toml(CARD)]
     with sound_or_refused():
-        for file in archives.unpack(archives.File("a.zip", path), "", ["t.csv"], tmp_path):
-            assert file.path.read_text() == toml(CARD)
+        assert {*unpacked(damaged(data, packed.getvalue()))} <= {toml(CARD)}

@@ -136,9 +136,19 @@ def scratch(tmp_path_factory):
 ROW = {"id": 7, "entity": "Zoë", "text": TEXT, "relation": "plays", "template": ["XXX|oboe|1"]}
 
 
+TABLE = b'entity,text,relation,template\nA,"b, ""c""",r,XXX?\nD,e,r,XXX\n'
+DOCUMENT = json.dumps([ROW, ROW], indent=1).encode()
+
+
+@pytest.mark.parametrize("content", [TABLE, DOCUMENT], ids=["table", "document"])
+def test_the_files_that_are_fuzzed_are_read_when_undamaged(scratch, content):
+    scratch.write_bytes(content)
+    assert (len(list(read_entities(str(scratch)))), len(read_relations(str(scratch)))) == (2, 1)
+
+
 @given(
-    fuzzing.changed_bytes(b'entity,text,relation,template\nA,"b, ""c""",r,XXX?\nD,e,r,XXX\n')
-    | fuzzing.changed_bytes(json.dumps([ROW, ROW], indent=1).encode())
+    fuzzing.changed_bytes(TABLE)
+    | fuzzing.changed_bytes(DOCUMENT)
     | fuzzing.changed_value([ROW, ROW]).map(lambda rows: json.dumps(rows).encode())
 )
 def test_a_damaged_file_gives_text_or_one_clear_line(scratch, content):

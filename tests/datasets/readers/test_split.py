@@ -78,6 +78,7 @@ VALUES = st.recursive(
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(["context", "question", "answers", "label", "id_string"]), VALUES)
 def test_any_value_in_any_field_is_read_soundly_or_refused(read, key, value):
+    assert len(read("reclor", {"val.json": [EXAM | {"label": 1}]})) == 1
     with contextlib.suppress(UserError):
         [example] = read("reclor", {"val.json": [EXAM | {"label": 1, key: value}]})
         assert example.options

@@ -1,4 +1,7 @@
-"""Whatever a file holds, it gives sound examples or a UserError of one line."""
+"""Whatever a file holds, it gives sound examples or a UserError of one line.
+
+Each test first reads an undamaged input, so that refusing everything does not pass.
+"""
 
 import json
 
@@ -28,6 +31,13 @@ VALUES = st.recursive(
 OPENINGS = st.sampled_from(
     ["", "question,options,answer\nWho?,", "question\tanswers\nWho?\t", '[{"question": "', "a \\n"]
 )
+UNDAMAGED = {
+    ".csv": b"question,options,answer\nWho?,x|y,y",
+    ".tsv": b"question\tanswers\nWho?\tAna",
+    ".json": b'[{"question": "Who?"}]',
+    ".jsonl": b'{"question": "Who?"}',
+    "": b"Who? \\n By Ana.\tAna",
+}
 
 
 @pytest.fixture(scope="module")
@@ -42,21 +52,21 @@ def check(tmp_path_factory):
         except UserError as error:
             assert str(error).startswith(str(path))
             assert len(str(error).splitlines()) == 1
-            return
+            return []
         for example in examples:
             # Both must reach the tokeniser as valid UTF-8.
             "".join([input_text(example), *map(target_text, example.answers)]).encode()
             assert example.id and all(answer.strip() for answer in example.answers)
             assert not example.options or {*example.answers} <= {*example.options}
+        return [example.question for example in examples]
 
     return check
 
 
 @settings(max_examples=400)
-@given(
-    st.sampled_from([".csv", ".tsv", ".json", ".jsonl", ""]), OPENINGS, TEXT, st.binary(max_size=1)
-)
+@given(st.sampled_from([*UNDAMAGED]), OPENINGS, TEXT, st.binary(max_size=1))
 def test_text(check, suffix, opening, text, stray):
+    assert check(suffix, UNDAMAGED[suffix]) == ["Who?"]
     check(suffix, (opening + text).encode())
     check(suffix, opening.encode() + stray + text.encode())
 
@@ -65,6 +75,8 @@ def test_text(check, suffix, opening, text, stray):
 @given(st.dictionaries(NAMES, VALUES, max_size=3), st.sampled_from([None, 0, 1]))
 def test_rows(check, row, index_base):
     for base in ({}, {"question": "Who?"}, {"question": "Who?", "options": ["b", "1", "A"]}):
+        if base:
+            assert check(".jsonl", json.dumps(base).encode(), index_base) == ["Who?"]
         check(".jsonl", json.dumps(base | row).encode(), index_base)
 
 
@@ -72,8 +84,11 @@ def test_rows(check, row, index_base):
 @given(st.dictionaries(st.sampled_from(["prediction", "answer", "answers", "options"]), VALUES))
 def test_predictions(tmp_path_factory, row):
     path = tmp_path_factory.getbasetemp() / "predictions.jsonl"
-    path.write_text(json.dumps({"prediction": "b", "answers": [], "options": ["b", "1"]} | row))
+    undamaged = {"prediction": "b", "answers": [], "options": ["b", "1"]}
     for with_options in (False, True):
+        path.write_text(json.dumps(undamaged))
+        assert [p.text for p in read_predictions(str(path), with_options=with_options)] == ["b"]
+        path.write_text(json.dumps(undamaged | row))
         try:
             [found] = read_predictions(str(path), with_options=with_options)
         except UserError as error:
@@ -89,5 +104,6 @@ def test_damaged_parquet(check, data):
     file = pa.BufferOutputStream()
     pq.write_table(pa.table({"question": ["Who?"], "options": [["x", "y"]]}), file)
     content = bytearray(file.getvalue())
+    assert check(".parquet", content) == ["Who?"]
     content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
     check(".parquet", content)

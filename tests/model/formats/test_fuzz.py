@@ -1,4 +1,7 @@
-"""A damaged model gives one clear line, or else weights of the right shapes."""
+"""A damaged model gives one clear line, or else weights of the right shapes.
+
+Each fixture reads its files undamaged, so that refusing everything does not pass.
+"""
 
 import collections
 import dataclasses
@@ -46,7 +49,13 @@ def hf(tmp_path_factory):
 def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("t5x")
     write_t5x(support.random_model(CONFIG), folder)
-    return folder / "checkpoint_0"
+    # The optimiser's state is never read, so damage there would test nothing.
+    path = folder / "checkpoint_0/checkpoint"
+    tree = serialization.msgpack_restore(path.read_bytes())
+    del tree["optimizer"]["state"]
+    path.write_bytes(serialization.msgpack_serialize(tree))
+    read_whole(path.parent)
+    return path.parent
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
@@ -62,9 +71,8 @@ def test_hugging_faces_json(hf, name, data):
 def test_the_index_of_a_t5x_checkpoint(checkpoint, data):
     path = checkpoint / "checkpoint"
     tree = serialization.msgpack_restore(path.read_bytes())
-    del tree["optimizer"]["state"]
     changed = fuzzing.changed_value(tree).map(serialization.msgpack_serialize)
-    content = data.draw(changed | fuzzing.changed_bytes(serialization.msgpack_serialize(tree)))
+    content = data.draw(changed | fuzzing.changed_bytes(path.read_bytes()))
     with fuzzing.holding(path, content):
         read_whole(checkpoint)
 
@@ -77,6 +85,8 @@ def torch_file(request, tmp_path_factory):
     torch.save(tensors, content, _use_new_zipfile_serialization=request.param)
     path = tmp_path_factory.mktemp("torch") / "pytorch_model.bin"
     path.write_bytes(content.getvalue())
+    for name, tensor in tensors.items():
+        np.testing.assert_array_equal(TorchFile(path).read(name, ()), tensor.numpy())
     return path
 
 
