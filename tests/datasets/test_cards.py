@@ -54,19 +54,31 @@ def test_a_variant_that_reads_other_data_has_no_counts_or_second_sources(own_car
     [
         ("format = ", "Invalid value"),
         (CARD + 'license = "MIT"', "unknown key 'license'"),
-        (CARD + "licence = 1", "licence must be of type str"),
+        (CARD + "licence = 1", "licence: should be a valid string"),
         (CARD.replace('metric = "yesno_f1"', ""), "'metric' is missing"),
-        (CARD.replace('"yes_no"', '"boolean"'), "format must be one of"),
-        (CARD.replace("splits.test", "splits.dev"), "one or more of train, validation, test"),
-        (CARD.replace('"t.jsonl"', "[]"), "splits.test must be a file's name"),
+        (CARD.replace('"yes_no"', '"boolean"'), "format: should be 'extractive', "),
+        (CARD.replace("splits.test", "splits.dev"), "splits.dev: should be 'train', 'validation'"),
+        (CARD.replace('splits.test = "t.jsonl"', "splits = {}"), "splits: takes one or more of"),
+        (CARD.replace("metric", "metrc"), "unknown key 'metrc'; the keys are .*metric"),
+        (CARD + 'levy_scores = "no"', "levy_scores: should be a valid boolean"),
+        (CARD + "extends = 1", "extends: should be a valid string"),
+        (CARD + 'sources = "http://x"', "sources: should be a list"),
+        (CARD + "sources = [{}]", r"sources\[0\]: the key 'url' is missing"),
+        (CARD + SECOND_SOURCE.replace("url", "u"), r"alternatives\[0\].sources\[0\]: .* are url,"),
+        (CARD + SECOND_SOURCE + "\nmetric = 1", "unknown key 'metric'; the keys are .*differs"),
+        (CARD.replace('"t.jsonl"', "[]"), "splits.test: should be a file's name"),
         (CARD + 'eval_split = "train"', "eval_split must be one of test"),
         (CARD + 'sources = ["x"]', "expected a table"),
         (CARD + 'sources = [{url = "x.zip"}]', "must start with http"),
         (CARD + 'sources = [{url = "http://x", sha256 = "0"}]', "sha256 and size together"),
-        (CARD + 'sources = [{url = "http://x", mirrors = [1]}]', "1 is not a URL"),
-        (CARD + 'sources = [{url = "http://["}]', "is not a URL"),
-        (CARD + "published.dev = 1", "published takes a count for any of train"),
-        (CARD + 'published.test = "9"', "published takes a count"),
+        (
+            CARD + 'sources = [{url = "http://x", mirrors = [1]}]',
+            r"mirrors\[0\]: should be a valid string",
+        ),
+        (CARD + 'sources = [{url = "http://["}]', r"sources\[0\]: Invalid IPv6 URL"),
+        (CARD + "published.dev = 1", "published.dev: should be 'train', "),
+        (CARD + 'published.test = "9"', "published.test: should be a valid integer"),
+        (CARD + "published.test = 0", "published.test: should be greater than 0"),
         (CARD + SECOND_SOURCE, "only if the card has some"),
         (CARD + "#" * cards.MAX_CARD_BYTES, "at most"),
         ('extends = "mine"', "extends itself"),
@@ -83,6 +95,12 @@ def test_a_bad_card_is_named(own_cards, text, message):
         preparation.check(cards.card("mine"))
 
 
+def test_a_mistake_in_a_parent_is_named_there(own_cards):
+    own_cards({"child.toml": 'extends = "parent"', "parent.toml": CARD + "licence = 1"})
+    with pytest.raises(UserError, match=r"parent\.toml: licence"):
+        cards.card("child")
+
+
 @pytest.mark.parametrize(("name", "message"), [("boolq", "is taken"), ("My Set", "name a card")])
 def test_a_card_needs_a_plain_name_of_its_own(own_cards, name, message):
     own_cards({f"{name}.toml": CARD})
@@ -94,6 +112,18 @@ def test_a_missing_folder_of_cards_is_an_error(monkeypatch, tmp_path):
     monkeypatch.setenv("UQA_CARDS", str(tmp_path / "gone"))
     with pytest.raises(UserError, match="gone, which is not a folder"):
         cards.catalogue()
+
+
+def test_reading_and_answering_a_users_file_need_no_pydantic(tmp_path):
+    (tmp_path / "a.csv").write_text("question\nWho?\n")
+    program = """
+import sys
+import unifiedqa_v2.cli.answer, unifiedqa_v2.configuration, unifiedqa_v2.inference.unifiedqa
+from unifiedqa_v2.datasets.sources import Selection
+[source] = Selection(names=["a.csv"]).sources(None)
+print(next(source.examples()).question, "pydantic" in sys.modules)
+""".replace("a.csv", str(tmp_path / "a.csv"))
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Who? False\n"
 
 
 def test_importing_the_catalogue_loads_no_slow_library():

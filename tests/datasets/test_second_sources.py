@@ -14,6 +14,7 @@ import pytest
 from etils import epath
 
 from unifiedqa_v2.datasets import archives, cards, mixtures, preparation, prepared
+from unifiedqa_v2.datasets.card_types import SourceFile
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.encoding import input_text
 
@@ -133,7 +134,7 @@ def from_last_source(server, data_dir):
 
     def served(source, reply):
         url = server.serve(urlsplit(source.url).path.lstrip("/"), reply)
-        return cards.Source(url=url)
+        return SourceFile(url=url)
 
     def download(task, content, published):
         card = cards.card(task)
@@ -245,7 +246,7 @@ def test_newsqa_from_mrqa_says_how_it_differs(from_last_source, caplog):
 
 def test_the_authors_files_are_counted_by_the_row(server, data_dir, caplog):
     url = server.serve("newsqa/dev.tsv", b"Who? \\n So.\tAna\nWho? \\n So.\tBo\n")
-    changes = {"sources": (cards.Source(url=url),), "published": {"validation": 2}}
+    changes = {"sources": (SourceFile(url=url),), "published": {"validation": 2}}
     card = dataclasses.replace(cards.card("newsqa"), **changes)
     assert preparation.prepare(card, data_dir).counts == {"validation": 1}
     assert "published" not in caplog.text

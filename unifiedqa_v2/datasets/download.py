@@ -14,7 +14,7 @@ from etils import epath
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets.archives import File
-from unifiedqa_v2.datasets.cards import Source
+from unifiedqa_v2.datasets.card_types import SourceFile
 from unifiedqa_v2.errors import Outage, UserError
 from unifiedqa_v2.runtime.progress import progress
 from unifiedqa_v2.storage.files import drafting
@@ -49,7 +49,7 @@ class Downloader:
         # True from giving up on an unreachable host until any other answers.
         self._seems_offline = False
 
-    def download(self, source: Source) -> File:
+    def download(self, source: SourceFile) -> File:
         """The cached file. Raises `Outage` if any of its URLs may work later."""
         path = _cached(source)
         if path.exists():
@@ -70,7 +70,9 @@ class Downloader:
         self._seems_offline |= any(isinstance(error, _Unreachable) for error in down.values())
         raise (Outage if down else UserError)(f"cannot download {causes}")
 
-    def _try_in_turn(self, urls: list[str], source: Source, failures: dict[str, Exception]) -> None:
+    def _try_in_turn(
+        self, urls: list[str], source: SourceFile, failures: dict[str, Exception]
+    ) -> None:
         """One try of each URL that has not refused, so a mirror serves before any waiting."""
         for url in urls:
             if isinstance(failures.get(url), _Refused):
@@ -90,14 +92,14 @@ class Downloader:
         return isinstance(error, _Unavailable) and not self._seems_offline
 
 
-def forget_unchecked(sources: Iterable[Source]) -> None:
+def forget_unchecked(sources: Iterable[SourceFile]) -> None:
     """With no checksum, an error page or a short file would otherwise stay in the cache."""
     for source in sources:
         if not source.sha256:
             _cached(source).unlink(missing_ok=True)
 
 
-def _save(url: str, source: Source) -> None:
+def _save(url: str, source: SourceFile) -> None:
     try:
         with requests.get(url, stream=True, timeout=TIMEOUTS) as response:
             if (status := response.status_code) != requests.codes.ok:
@@ -112,7 +114,7 @@ def _save(url: str, source: Source) -> None:
         raise _Refused(str(error)) from None
 
 
-def _receive(response: requests.Response, source: Source, file: IO[bytes]) -> None:
+def _receive(response: requests.Response, source: SourceFile, file: IO[bytes]) -> None:
     digest = hashlib.sha256()
     with progress(_name(source), source.size or None) as update:
         try:
@@ -126,13 +128,13 @@ def _receive(response: requests.Response, source: Source, file: IO[bytes]) -> No
         raise _Refused("its size or sha256 is not the one expected")
 
 
-def _cached(source: Source) -> epath.Path:
+def _cached(source: SourceFile) -> epath.Path:
     key = source.sha256.lower() or source.url
     name = f"{hashlib.sha256(key.encode()).hexdigest()[:16]}-{_name(source)[-100:]}"
     return epath.Path(locations.cache_dir() / "downloads" / name)
 
 
-def _name(source: Source) -> str:
+def _name(source: SourceFile) -> str:
     return PurePosixPath(urlsplit(source.url).path).name
 
 

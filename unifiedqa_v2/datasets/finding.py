@@ -8,7 +8,7 @@ from etils import epath
 
 from unifiedqa_v2.datasets import archives
 from unifiedqa_v2.datasets.archives import File
-from unifiedqa_v2.datasets.cards import Card, Layout
+from unifiedqa_v2.datasets.card_types import Card, FileLayout
 from unifiedqa_v2.errors import UserError
 
 
@@ -26,7 +26,7 @@ def own_folder(card: Card, source_dir: epath.Path, several_datasets: bool) -> ep
 
 
 def by_pattern(
-    card: Card, layouts: Iterable[Layout], loose: list[File], scratch: Path
+    card: Card, layouts: Iterable[FileLayout], loose: list[File], scratch: Path
 ) -> dict[str, list[File]]:
     """The files for each of the layouts' patterns. Archives are opened for those not loose."""
     patterns = {p for layout in layouts for split in layout.splits.values() for p in split}

@@ -7,7 +7,7 @@ from etils import epath
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import cards, commands, mixtures, prepared
-from unifiedqa_v2.datasets.cards import Card, Layout, Source
+from unifiedqa_v2.datasets.card_types import Card, FileLayout, SourceFile
 from unifiedqa_v2.datasets.preparation import Outcome
 
 _KEY = "Numbers count prepared questions; - is not prepared; * marks the split that is evaluated."
@@ -96,11 +96,11 @@ def _details(card: Card) -> str:
     return "\n".join(_field(label, text) for label, text in fields if text)
 
 
-def _urls(source: Source) -> str:
+def _urls(source: SourceFile) -> str:
     return " or ".join((source.url, *source.mirrors))
 
 
-def _second_source(layout: Layout) -> str:
+def _second_source(layout: FileLayout) -> str:
     first, *others = layout.sources
     more = f"and {len(others)} more" if others else ""
     differs = f"({layout.differs})" if layout.differs else ""

@@ -11,7 +11,7 @@ from etils import epath
 
 from unifiedqa_v2.datasets import archives, cards, finding, mixtures, prepared
 from unifiedqa_v2.datasets.archives import File
-from unifiedqa_v2.datasets.cards import Card, Layout
+from unifiedqa_v2.datasets.card_types import Card, FileLayout
 from unifiedqa_v2.datasets.download import Downloader, forget_unchecked
 from unifiedqa_v2.datasets.readers import READERS
 from unifiedqa_v2.datasets.readers.split import Split
@@ -103,7 +103,7 @@ def _from_downloads(card: Card, data_dir: epath.Path, downloader: Downloader) ->
     choices += [(x.sources, [x], x.published or card.published) for x in card.layouts if x.sources]
     failures: list[Exception] = []
     for sources, layouts, published in choices:
-        # A passing outage must not change what a model is trained on.
+        # A source with other data is no stand-in during an outage: it would change the results.
         if layouts[0].differs and any(isinstance(failure, Outage) for failure in failures):
             continue
         if failures:
@@ -124,7 +124,7 @@ def _from_downloads(card: Card, data_dir: epath.Path, downloader: Downloader) ->
 
 def _write_splits(
     card: Card,
-    layouts: Sequence[Layout],
+    layouts: Sequence[FileLayout],
     loose: list[File],
     data_dir: epath.Path,
     origin: str,
@@ -140,7 +140,7 @@ def _write_splits(
             for layout in (layout for layout in layouts if split in layout.splits):
                 patterns = layout.splits[split]
                 if absent := [pattern for pattern in patterns if not found[pattern]]:
-                    # Nobody who gives a folder expects a second source's file in it.
+                    # Once the card's own files are named as missing, a second source's add nothing.
                     if not (reasons and layout.sources):
                         reasons.append(f"no {' or '.join(absent)}")
                     continue
@@ -161,8 +161,10 @@ def _write_splits(
     return outcome
 
 
-def _counted(card: Card, layout: Layout, split: Split, published: int | None) -> Iterator[Example]:
-    """A wrong count is reported, and keeps a second source from replacing the split."""
+def _counted(
+    card: Card, layout: FileLayout, split: Split, published: int | None
+) -> Iterator[Example]:
+    """A count other than the published one is a warning, or for a second source an error."""
     yield from split.read(READERS[layout.reader], layout.settings)
     if published and split.questions_read != published:
         counts = f"{split.questions_read:,} {split.name} questions, not the published {published:,}"
@@ -171,7 +173,7 @@ def _counted(card: Card, layout: Layout, split: Split, published: int | None) ->
         _log.warning("%s: the download has %s", card.name, counts)
 
 
-def _check_reader(card: Card, layout: Layout) -> None:
+def _check_reader(card: Card, layout: FileLayout) -> None:
     if layout.reader not in READERS:
         raise UserError(f"{card.path}: no reader {layout.reader!r}; there are {', '.join(READERS)}")
     try:

@@ -13,7 +13,7 @@ from unifiedqa_v2.datasets.readers import (
     released,
     yes_no,
 )
-from unifiedqa_v2.datasets.readers.split import Reader, Split
+from unifiedqa_v2.datasets.readers.split import Split, SplitReader
 from unifiedqa_v2.qa.example import Example, Format
 
 
@@ -29,7 +29,7 @@ def user_file(split: Split, index_base: int | None = None) -> Iterator[Example]:
             logging.getLogger(__name__).warning(message, file.name, without_options)
 
 
-_ALL: tuple[Reader, ...] = (
+_ALL: tuple[SplitReader, ...] = (
     free_text.drop,
     free_text.mrqa,
     free_text.narrativeqa,

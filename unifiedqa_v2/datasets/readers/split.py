@@ -20,7 +20,7 @@ from unifiedqa_v2.qa.example import SPAN_SEPARATOR, Example, Format
 MAX_LINE_BYTES = 1 << 24
 MAX_JSON_DEPTH = 100
 
-Reader = Callable[..., Iterator[Example]]
+SplitReader = Callable[..., Iterator[Example]]
 _Record = TypeVar("_Record")
 _PARQUET_BATCH_ROWS = 256
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
@@ -59,7 +59,7 @@ class Split:
         """For a reader that does not give one example for each of the publisher's questions."""
         self._published_count += questions
 
-    def read(self, reader: Reader, settings: Mapping[str, Any]) -> Iterator[Example]:
+    def read(self, reader: SplitReader, settings: Mapping[str, Any]) -> Iterator[Example]:
         try:
             for example in reader(self, **settings):
                 self._count += 1
