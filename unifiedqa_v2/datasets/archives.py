@@ -32,7 +32,7 @@ _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 @dataclasses.dataclass(frozen=True)
 class File:
-    # Where the user knows the file from: a path or a URL, continued into an archive.
+    # For messages and patterns: its path or URL, then its name in the archive if it is in one.
     name: str
     path: epath.Path
 

@@ -41,7 +41,7 @@ class _Unreachable(_Unavailable):
 
 
 class Downloader:
-    """Serves one command, which waits once for each outage and not once for each file."""
+    """Remembers which hosts are down, so a command waits once for each, not once for each file."""
 
     def __init__(self) -> None:
         # The hosts that were given up on, each with the cause.
@@ -73,7 +73,7 @@ class Downloader:
     def _try_in_turn(
         self, urls: list[str], source: SourceFile, failures: dict[str, Exception]
     ) -> None:
-        """One try of each URL that has not refused, so a mirror serves before any waiting."""
+        """Tries each URL that has not refused, once, so that mirrors come before retries."""
         for url in urls:
             if isinstance(failures.get(url), _Refused):
                 continue

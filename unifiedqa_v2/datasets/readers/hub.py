@@ -59,7 +59,7 @@ def hub_narrativeqa(split: Split) -> Iterator[Example]:
 
 
 def hub_race(split: Split) -> Iterator[Example]:
-    """The copy is in the order of the publisher's archive, so it is held to be sorted."""
+    """The copy is not sorted by file name as `race` is, so it is sorted in memory."""
     articles: dict[str, str] = {}
     questions: dict[str, list[dict[str, Any]]] = {}
     for row in split.parquet_records():

@@ -15,7 +15,7 @@ from unifiedqa_v2.qa.example import Example
 _LETTERS = string.ascii_uppercase
 # Changing it changes OneStopQA's inputs, and so every score on it.
 _ONESTOPQA_SEED = 2020
-# For each option, as UnifiedQA's authors took.
+# The retrieved sentences kept for each option, as many as UnifiedQA's authors kept.
 _QASC_SENTENCES = 4
 
 

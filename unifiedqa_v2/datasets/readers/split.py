@@ -36,7 +36,7 @@ _BAD_DATA = (
 class Split:
     """One split while it is read. It remembers the place in each file, to name a bad record.
 
-    `part` counts the patterns that the card lists for the split: 0 for the questions, and 1 for
+    `part` is an index into the split's file patterns in the card: 0 for the questions, and 1 for
     the labels or passages that some publishers keep in other files.
     """
 
@@ -52,7 +52,7 @@ class Split:
 
     @property
     def questions_read(self) -> int:
-        """As the publisher counts them."""
+        """The number of questions so far, as the publisher counts them."""
         return self._published_count or self._count
 
     def count_published(self, questions: int = 1) -> None:

@@ -79,7 +79,7 @@ def read_choices(value: object) -> Choices:
 
 
 def split_labelled(text: str) -> list[str]:
-    """The options in "(A) one (B) two". None at all if it could be split another way."""
+    """The options in "(A) one (B) two". Empty if the text could be split another way."""
     if not text.startswith(("(A) ", "(a) ")):
         return []
     in_case = str.upper if text[1] == "A" else str.lower

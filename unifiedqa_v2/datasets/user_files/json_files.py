@@ -35,7 +35,7 @@ def _is_json_lines(path: str, first_line: str) -> bool:
     try:
         return isinstance(JSON.decode(first_line), dict)
     except (ValueError, RecursionError):
-        # The start of a document, or a bad first row that should be named as such.
+        # Either a document over several lines starts here, or the first row is broken.
         return path.endswith(".jsonl") and not first_line.endswith(("{", "[", ","))
 
 

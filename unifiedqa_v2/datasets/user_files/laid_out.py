@@ -67,7 +67,7 @@ def laid_out_examples(path: str, lines: Iterable[NumberedLine]) -> Iterator[Exam
 
 
 def _unquoted(text: str, target: str) -> tuple[str, str]:
-    """Undoes the quoting of pandas or a spreadsheet, where the quotes cannot be the text's own."""
+    """Removes the quotes that pandas or a spreadsheet added, and leaves any that may be text."""
     quoted = _QUOTED.fullmatch(text)
     was_quoted = False
     if quoted and (SEPARATOR in text or '""' in quoted[1]):

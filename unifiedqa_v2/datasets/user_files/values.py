@@ -15,7 +15,7 @@ from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import SPAN_SEPARATOR
 
-# A table has no booleans but these words, in whichever case a spreadsheet gives them.
+# In a CSV file a boolean is one of these words, in any case.
 BOOLEAN_WORDS = {"true": "yes", "false": "no"}
 
 _SCALAR = str | int | float | decimal.Decimal | datetime.date | datetime.time
@@ -60,7 +60,7 @@ def is_blank(value: object) -> bool:
 
 
 def as_text(value: object, name: str, limit: int = limits.TEXT_CHARACTERS) -> str:
-    # Nearly every cell is one of these, and this is the readers' innermost call.
+    # A fast path: this runs for every cell, and nearly all are short ASCII text.
     if type(value) is str and value.isascii() and len(value) <= limit:
         return value
     if value is None or (value := native(value)) is None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from unifiedqa_v2.qa.example import NO_ANSWER, PLACEHOLDER, Example
 from unifiedqa_v2.relations.data.sampling import Rows, choose, sample, seeded_hash
 
-# For each relation, so that memory does not grow with the data.
+# The entities kept for each relation, so that memory does not grow with the data.
 _MOST_ENTITIES = 2000
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def challenge_set(rows: Rows, seed: int) -> Iterator[Example]:
 
 
 def with_harder_negatives(rows: Rows, seed: int) -> Iterator[Example]:
-    """UWRE+: a random half of the negatives give their places to random challenge rows."""
+    """UWRE+: a random half of the negatives are replaced by random challenge rows."""
     entities = _entities(rows(), seed)
     negatives = sum(map(is_negative, rows()))
     available = sum(map(bool, _challenges(rows(), entities, seed)))

@@ -1,4 +1,4 @@
-"""The form in which a model that must always point at a span can still abstain."""
+"""A token before the text, which a model that must choose a span can choose to abstain."""
 
 import dataclasses
 
