@@ -69,5 +69,6 @@ def pauses(monkeypatch):
     """The seconds that retries would have slept, under a patience of 7."""
     slept = []
     monkeypatch.setenv("UQA_RETRY_SECONDS", "7")
-    monkeypatch.setattr(retries, "time", types.SimpleNamespace(sleep=slept.append))
+    clock = types.SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
+    monkeypatch.setattr(retries, "time", clock)
     return slept
