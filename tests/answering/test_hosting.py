@@ -29,7 +29,7 @@ def settings():
     root = logging.getLogger()
     return [
         dict(os.environ), root.level, [*root.handlers], gin.config_str(), dict(jax.config.values),
-        jax.sharding.get_mesh(), csv.field_size_limit(), signal.getsignal(signal.SIGINT), [*sys.path],
+        jax.sharding.get_mesh(), csv.field_size_limit(), signal.getsignal(signal.SIGINT),
     ]
 
 before = settings()

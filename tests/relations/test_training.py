@@ -214,5 +214,5 @@ def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monk
     monkeypatch.delattr(ReaderJob, "step")
     assert grid.run() == results
     (out / "grid.json").write_text('{"format_version": 2}')
-    with pytest.raises(UserError, match="grid.json has format version 2"):
+    with pytest.raises(UserError, match=r"grid\.json has format version 2"):
         findings.check_owned(out)

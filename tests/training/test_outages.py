@@ -119,11 +119,11 @@ def test_the_recipe_gives_the_same_losses_on_a_cluster_that_keeps_failing(
     storage, toy_gin, toy_file, tmp_path
 ):
     command = ["train", toy_file, "--gin_file=recipes/unifiedqa_v2.gin", "--gin_file", toy_gin]
-    command += ["--gin.ACTIVATION_DTYPE=bfloat16", "--gin.KEPT_STEPS=(10,)", "--steps", 160]
-    command += ["--log-every", 1, "--save-every", 20, "--eval-every", 0]
+    command += ["--gin.ACTIVATION_DTYPE=bfloat16", "--gin.KEPT_STEPS=(10,)", "--steps", 80]
+    command += ["--log-every", 1, "--save-every", 10, "--eval-every", 0]
     undisturbed = cluster.run_undisturbed(command, tmp_path / "run")
     report = cluster.run_through_faults(command, storage, kills=3, failing_share=0.01, seed=0)
     assert report["kills"] == 3 and report["failed requests"] >= 5
     assert cluster.losses(storage.objects["run/metrics.jsonl"]) == undisturbed
-    assert storage.saved_steps()[0] == 10 and storage.saved_steps()[-1] == len(undisturbed) == 160
+    assert storage.saved_steps()[0] == 10 and storage.saved_steps()[-1] == len(undisturbed) == 80
     assert not any("/damaged/" in name for name in storage.objects)

@@ -112,7 +112,5 @@ def test_the_real_workload_is_packed_tightly_and_nearly_always_into_one_shape(sa
     fed = list(itertools.islice(feed(stream, layout, Position()), 1000))
     assert np.mean([step.facts["encoder_fill"] for step in fed]) > 0.99
     assert np.mean([step.facts["decoder_fill"] for step in fed]) > 0.6
-    (_, usual), *larger = collections.Counter(
-        x.batch.targets.rows.shape for x in fed
-    ).most_common()
+    (_, usual), *larger = collections.Counter(x.batch.targets.rows.shape for x in fed).most_common()
     assert usual >= 995 and len(larger) <= 1

@@ -17,7 +17,7 @@ from unifiedqa_v2.datasets import cards, commands
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Example, Format
 from unifiedqa_v2.storage.damage import is_device_fault
-from unifiedqa_v2.storage.files import drafting, open_binary
+from unifiedqa_v2.storage.files import drafting, exists, open_binary
 
 # Every command imports this module, and Arrow would add a fifth of a second to each.
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def path(name: str, split: str, data_dir: epath.Path) -> epath.Path:
 def is_prepared(name: str, split: str, data_dir: epath.Path) -> bool:
     """Whether the split is there, whole and in this version's format."""
     try:
-        return path(name, split, data_dir).exists() and count(name, split, data_dir) > 0
+        return exists(path(name, split, data_dir)) and count(name, split, data_dir) > 0
     except UserError:
         return False
 
@@ -140,7 +140,7 @@ def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFi
     def remedy() -> str:
         return f"run {commands.to_prepare([name], str(data_dir))}"
 
-    if not file.exists():
+    if not exists(file):
         card = cards.catalogue().get(name)
         if card and split not in card.splits:
             raise UserError(f"{name} has no {split} split, only {', '.join(card.splits)}")
