@@ -55,7 +55,7 @@ test: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 # Otherwise each command that a test starts might compile its libraries afresh.
-test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
+test test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_TESTS)
