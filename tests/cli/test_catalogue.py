@@ -85,7 +85,7 @@ def test_a_mistake_is_one_line(uqa, command, message):
 def test_a_data_folder_that_cannot_be_written_is_named_once(uqa):
     status, _, err = uqa("prepare unifiedqa_v1 --from files --data-dir files/boolq/dev.jsonl/x")
     assert (status, err.count("\n")) == (2, 1)
-    assert "cannot write to files/boolq/dev.jsonl/x: Not a directory" in err
+    assert "files/boolq/dev.jsonl/x" in err and "is not a writable folder" in err
 
 
 def test_show_leaves_out_the_tasks_that_are_not_prepared(uqa, tmp_path, monkeypatch):

@@ -35,7 +35,7 @@ def test_a_folder_with_someone_elses_file_is_refused(command, name, home, mistak
     (home / "out" / name).parent.mkdir(parents=True)
     (home / "out" / name).write_text('{"format_version": 1, "mine": true}')
     before = contents(home)
-    assert f"out/{name}" in mistake(*command.split(), "--out", "out")
+    assert f"out/{name.split('/')[0]}" in mistake(*command.split(), "--out", "out")
     assert contents(home) == before
 
 

@@ -118,7 +118,7 @@ def test_reading_and_answering_a_users_file_need_no_pydantic(tmp_path):
     (tmp_path / "a.csv").write_text("question\nWho?\n")
     program = """
 import sys
-import unifiedqa_v2.cli.answer, unifiedqa_v2.configuration, unifiedqa_v2.inference.unifiedqa
+import unifiedqa_v2.cli.answer, unifiedqa_v2.settings.commands, unifiedqa_v2.answering.unifiedqa
 from unifiedqa_v2.datasets.sources import Selection
 [source] = Selection(names=["a.csv"]).sources(None)
 print(next(source.examples()).question, "pydantic" in sys.modules)

@@ -22,7 +22,7 @@ LOG_TOLERANCE = 0.25
 
 def results(stored, questions, *, pooled=True, **overrides):
     model = UnifiedQA.load(stored, lengths=Lengths(64, 8), overrides=Overrides(**overrides))
-    model.programs.pooled = pooled
+    model.engine.programs.pooled = pooled
     greedy = list(model.generate(questions))
     beams = model.answer_batch([row for row in questions if "options" not in row], beams=3)
     options = list(model.score_options([row for row in questions if "options" in row]))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.model.config import Lengths
-from unifiedqa_v2.relations.training.rows import Rows
+from unifiedqa_v2.relations.training.rows import SpanRows
 from unifiedqa_v2.training import shuffling
 from unifiedqa_v2.training.stream import RowStream
 from unifiedqa_v2.training.token_cache import open_cache
@@ -43,7 +43,7 @@ def read_a_readers_rows(folder):
     path = folder / "three.tsv"
     path.write_text("question\tcontext\tanswer\n" + "".join(f"Who?\t{w} ran\t{w}\n" for w in "ABC"))
     assert (
-        len(next(Rows(Selection(names=[str(path)]).sources("train")).batches(4096, 0, 0))) == 4096
+        len(next(SpanRows(Selection(names=[str(path)]).sources("train")).batches(4096, 0, 0))) == 4096
     )
 
 

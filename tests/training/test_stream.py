@@ -89,8 +89,8 @@ def test_resuming_far_into_a_run_reads_no_more_than_starting_does(monkeypatch):
     cache, reads = numbered_cache(5000), []
     read = type(cache).__getitem__
     monkeypatch.setattr(type(cache), "__getitem__", lambda *a: reads.append(1) or read(*a))
-    # A batch of 256 rows takes about this many windows to reach step 300,000.
-    take(RowStream([cache], [1], rows=256, length=32, seed=0), 1, Position(window=50_000))
+    # A batch of 256 rows takes about this many buffers to reach step 300,000.
+    take(RowStream([cache], [1], rows=256, length=32, seed=0), 1, Position(buffer=50_000))
     assert len(reads) <= 3 * 4096
 
 
