@@ -2,7 +2,6 @@
 
 import collections
 import json
-import os
 import pathlib
 import random
 import signal
@@ -63,7 +62,8 @@ def run_through_faults(command, storage, *, kills, failing_share, seed):
 
 def _launch(command, out):
     words = [sys.executable, LAUNCHER, "--processes", 2, "--", *support.UQA, *command, "--out", out]
-    return subprocess.Popen([*map(str, words)], env=os.environ | {"UQA_RETRY_SECONDS": "60"})
+    env = support.users_environment() | {"UQA_RETRY_SECONDS": "60"}
+    return subprocess.Popen([*map(str, words)], env=env)
 
 
 def _wait(launcher, condition):

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import os
+import pathlib
 import random
 import socket
 import subprocess
@@ -91,10 +92,15 @@ def random_model(config):
     return StoredModel(config=config, vocabulary=Vocabulary(toy_vocabulary()), read=read)
 
 
+def users_environment():
+    folders = [pathlib.Path(__file__).with_name("without_pytorch"), os.environ.get("PYTHONPATH")]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, folders)))}
+
+
 def start(*arguments, env=None, **options):
     return subprocess.Popen(
         [*UQA, *map(str, arguments)],
-        env=os.environ | (env or {}),
+        env=users_environment() | (env or {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
     )
