@@ -42,9 +42,8 @@ def read_a_mixture(_folder):
 def read_a_readers_rows(folder):
     path = folder / "three.tsv"
     path.write_text("question\tcontext\tanswer\n" + "".join(f"Who?\t{w} ran\t{w}\n" for w in "ABC"))
-    assert (
-        len(next(SpanRows(Selection(names=[str(path)]).sources("train")).batches(4096, 0, 0))) == 4096
-    )
+    rows = SpanRows(Selection(names=[str(path)]).sources("train"))
+    assert len(next(rows.batches(4096, 0, 0))) == 4096
 
 
 @pytest.mark.parametrize("read", [read_a_mixture, read_a_readers_rows])
