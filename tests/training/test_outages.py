@@ -54,6 +54,21 @@ def test_a_read_error_is_retried_then_exits_1_with_nothing_moved(
     assert "Resuming at step 12" in support.uqa(*command, env={"UQA_RETRY_SECONDS": "60"}).stderr
 
 
+def test_a_failed_read_is_repeated_alone(uploaded, train_command):
+    asked = collections.Counter()
+
+    def fault(_, request, headers):
+        if "12/state/ocdbt.process_0/d/" not in request:
+            return None
+        asked[request.split("?")[0], headers["Range"]] += 1
+        return 401 if asked.total() == 5 else None
+
+    uploaded.fault = fault
+    said = support.uqa(*train_command(RUN, steps=13)).stderr
+    assert "trying again" in said and "Resuming at step 12" in said and "Traceback" not in said
+    assert len(asked) > 10 and asked.total() <= len(asked) + 1
+
+
 def test_an_outage_under_a_model_or_prepared_data_exits_1(uploaded, tmp_path):
     uploaded.fault = lambda _, request, __: 403 if "manifest.ocdbt" in request else None
     support.uqa("answer", "--model", RUN, "-q", "cat?", env=BRIEFLY, expect=1)

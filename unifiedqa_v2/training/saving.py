@@ -49,10 +49,7 @@ class Saver:
         self.kept_steps = kept_steps
         # Why the last save failed, if it did.
         self.failure = ""
-        # The default handler keeps a record of shards, for which each host waits on the lead.
-        arrays = (jax.Array, ocp.type_handlers.ArrayHandler(array_metadata_store=None))
-        registry = ocp.type_handlers.create_type_handler_registry(arrays)
-        self._writer = ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
+        self._writer = _tree_handler()
         self._stage: concurrent.futures.Future[None] | None = None
         self._later_stages: list[Callable[[], None]] = []
 
@@ -146,15 +143,16 @@ class Saver:
         return None
 
     def _read(self, step: int, abstract: State) -> tuple[State, Progress]:
-        checkpoint = self.run.checkpoint(step)
+        checkpoint, reader, shapes = self.run.checkpoint(step), _tree_handler(), abstract._asdict()
+        arguments = ocp.args.PyTreeRestore(
+            shapes, restore_args=ocp.checkpoint_utils.construct_restore_args(shapes)
+        )
 
         def read() -> tuple[State, Progress, Any]:
             check_reachable(checkpoint)
             described = self.run.progress(step)
-            checksums, arguments = described.pop("checksums"), abstract._asdict()
-            arrays = ocp.StandardCheckpointHandler().restore(
-                checkpoint / STATE, args=ocp.args.StandardRestore(arguments)
-            )
+            checksums = described.pop("checksums")
+            arrays = reader.restore(checkpoint / STATE, args=arguments)
             return State(**arrays), Progress(**described), checksums
 
         state, progress, checksums = hosts.together(lambda: reading(checkpoint, read))
@@ -163,6 +161,33 @@ class Saver:
         if not is_finite(state):
             raise Damage(f"{checkpoint} is damaged: its weights are not finite")
         return state, progress
+
+
+class _Arrays(ocp.type_handlers.ArrayHandler):
+    """Keeps what it has read, so that one failed request does not cost the whole download."""
+
+    def __init__(self) -> None:
+        # By default Orbax keeps a record of shards, for which each host waits on the lead.
+        super().__init__(array_metadata_store=None)
+        self._arrays: dict[str, jax.Array] = {}
+
+    async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[jax.Array]:
+        async def read(info: Any, arguments: ocp.RestoreArgs) -> None:
+            if info.name not in self._arrays:
+                [self._arrays[info.name]] = await super(_Arrays, self).deserialize(
+                    [info], [arguments]
+                )
+
+        # Orbax would abandon the other reads at the first error, each with a traceback.
+        errors = await asyncio.gather(*map(read, infos, args), return_exceptions=True)
+        if error := next(filter(None, errors), None):
+            raise error
+        return [self._arrays[info.name] for info in infos]
+
+
+def _tree_handler() -> ocp.PyTreeCheckpointHandler:
+    registry = ocp.type_handlers.create_type_handler_registry((jax.Array, _Arrays()))
+    return ocp.PyTreeCheckpointHandler(type_handler_registry=registry)
 
 
 def is_finite(state: State) -> bool:
