@@ -10,6 +10,8 @@ PYTHON_312 ?= 3.12
 TEST_TOOLS := --constraint requirements.lock hypothesis pytest pytest-xdist
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
+# Compiling the 11B step takes a minute each time, so only `make test` does it.
+QUICKER := -k "not 11b"
 # What leans hardest on libraries: the Hub, weights, training, buckets, users' files and reports.
 LOWEST_TESTS := tests/cli tests/model/formats tests/test_buckets.py tests/test_stored_formats.py \
 	tests/datasets/user_files tests/datasets/test_download.py tests/datasets/test_preparation.py \
@@ -58,10 +60,10 @@ test: .venv/torch-installed
 test test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
 
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_TESTS)
+	.venv-lowest/bin/pytest $(PYTEST_FLAGS) $(QUICKER) $(LOWEST_TESTS)
 
 test-3.12: .venv-3.12/installed
-	.venv-3.12/bin/pytest $(PYTEST_FLAGS) $(PYTHON_312_TESTS)
+	.venv-3.12/bin/pytest $(PYTEST_FLAGS) $(QUICKER) $(PYTHON_312_TESTS)
 
 lint: install
 	$(BIN)/ruff check .

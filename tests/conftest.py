@@ -2,6 +2,7 @@ import os
 import pathlib
 import signal
 
+import filelock
 import hypothesis
 import pytest
 
@@ -28,15 +29,20 @@ def samples():
     return pathlib.Path(os.environ["UQA_SAMPLES"])
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """The same for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_caches(tmp_path_factory):
+def _own_caches(tmp_path_factory, shared_folder):
     """Keeps tests out of the user's caches and data, and shares compilations between them."""
     from unifiedqa_v2 import set_up
 
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
-    os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared / "cache"))
-    os.environ["UQA_DATA_DIR"] = str(base / "data")
+    os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared_folder / "cache"))
+    os.environ["UQA_DATA_DIR"] = str(tmp_path_factory.getbasetemp() / "data")
     set_up()
 
 
@@ -68,10 +74,13 @@ BATCH_SIZE = 8
 
 
 @pytest.fixture(scope="session")
-def toy_run(toy_gin, tmp_path_factory):
+def toy_run(toy_gin, shared_folder):
     """A run folder with a toy model that has learnt `support.questions`."""
-    folder = tmp_path_factory.mktemp("toy_run")
-    file = support.write_questions(folder / "train.jsonl", 2000)
-    settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
-    support.uqa("train", file, *settings, "--out", folder / "run")
+    folder = shared_folder / "toy_run"
+    with filelock.FileLock(shared_folder / "toy_run.lock"):
+        if not folder.exists():
+            folder.mkdir()
+            file = support.write_questions(folder / "train.jsonl", 2000)
+            settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
+            support.uqa("train", file, *settings, "--out", folder / "run")
     return folder / "run"
