@@ -165,7 +165,7 @@ def test_a_damaged_file_gives_text_or_one_clear_line(scratch, content):
 SCRIPTED_UQA = f"""
 from tests.relations.test_extraction import Scripted
 from unifiedqa_v2.cli import relations
-relations._load_answerer = Scripted
+relations._load_answerer = lambda config: Scripted()
 {support.MAIN}
 """
 
