@@ -10,10 +10,9 @@ PYTHON_312 ?= 3.12
 TEST_TOOLS := --constraint requirements.lock hypothesis pytest pytest-xdist
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
-# Compiling the 11B step takes a minute each time, so only `make test` does it.
-QUICKER := -k "not 11b"
 # What leans hardest on libraries: the Hub, weights, training, buckets, users' files and reports.
-LOWEST_TESTS := tests/cli tests/model/formats tests/test_buckets.py tests/test_stored_formats.py \
+LOWEST_TESTS := tests/cli/test_catalogue.py tests/cli/test_score.py tests/model/formats \
+	tests/test_buckets.py tests/test_stored_formats.py \
 	tests/datasets/user_files tests/datasets/test_download.py tests/datasets/test_preparation.py \
 	tests/evaluation/test_comparison.py tests/evaluation/test_report.py tests/qa
 # What leans hardest on JAX.
@@ -21,7 +20,7 @@ PYTHON_312_TESTS := tests/model tests/inference/test_greedy.py tests/answering/t
 	$(addprefix tests/training/test_,checkpoints.py optimizer.py sharding.py stream.py sums.py) \
 	tests/test_stored_formats.py
 
-.PHONY: install quickstart test test-lowest test-3.12 lint lock
+.PHONY: install quickstart test test-slow test-lowest test-3.12 lint lock
 
 install: .venv/installed
 
@@ -54,16 +53,19 @@ quickstart: install
 		-c "The wind tore Ana's kite, and her uncle Bruno mended it with tape."
 
 test: .venv/torch-installed
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
+
+test-slow: .venv/torch-installed
+	$(BIN)/pytest $(PYTEST_FLAGS) -m slow
 
 # Otherwise each command that a test starts might compile its libraries afresh.
-test test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
+test test-slow test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
 
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest $(PYTEST_FLAGS) $(QUICKER) $(LOWEST_TESTS)
+	.venv-lowest/bin/pytest $(PYTEST_FLAGS) -m "not slow" $(LOWEST_TESTS)
 
 test-3.12: .venv-3.12/installed
-	.venv-3.12/bin/pytest $(PYTEST_FLAGS) $(QUICKER) $(PYTHON_312_TESTS)
+	.venv-3.12/bin/pytest $(PYTEST_FLAGS) -m "not slow" $(PYTHON_312_TESTS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -193,7 +193,8 @@ def test_show_gives_what_the_model_sees(tmp_path):
     }
 
 
-def test_plan_says_what_fits_of_11b():
+@pytest.mark.slow
+def test_plan_says_what_fits():
     files = ["--gin_file=models/11b.gin", "--gin_file=recipes/unifiedqa_v2.gin"]
     planned = json.loads(support.uqa("plan", *files, "--devices=1", "--memory=40", "--json").stdout)
     # Weights and gradients cannot take less than this, nor all of it more than one 141 GB GPU.

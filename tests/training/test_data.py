@@ -100,6 +100,7 @@ def test_a_catalogue_task_trains_and_is_evaluated_without_tensorflow(
     assert "boolq" in support.read_lines(tmp_path / "evaluations.jsonl")[-1]["scores"]
 
 
+@pytest.mark.slow
 def test_another_projects_mixture_trains_at_its_rates(boolq, toy_gin, tmp_path):
     (tmp_path / "their_tasks.py").write_text(OTHER_PROJECT)
     (tmp_path / "theirs.tsv").write_text("cat dog\towl\n" * 30)

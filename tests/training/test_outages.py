@@ -130,6 +130,7 @@ def test_a_run_that_hangs_exits(uploaded, train_command):
     assert "no progress for 5 s (STALL_SECONDS) while saving step 13" in hung.stderr
 
 
+@pytest.mark.slow
 def test_the_recipe_gives_the_same_losses_on_a_cluster_that_keeps_failing(
     storage, toy_gin, toy_file, tmp_path
 ):

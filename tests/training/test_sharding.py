@@ -42,6 +42,7 @@ def test_virtual_devices_train_as_one_does(
     assert_tracks(tmp_path, unbroken[:12])
 
 
+@pytest.mark.slow
 def test_a_run_moves_from_four_processes_to_two_to_one(train_command, unbroken, tmp_path):
     run_processes(4, *train_command(tmp_path, "--gin.FSDP_PARALLELISM=4", steps=4))
     run_processes(2, *train_command(tmp_path, "--gin.MODEL_PARALLELISM=4", steps=8), devices=2)
@@ -113,6 +114,7 @@ def test_answers_are_one_devices_in_order_and_written_once(
     assert not any(other.stdout for other in others)
 
 
+@pytest.mark.slow
 def test_the_11b_step_never_gathers_more_than_one_layers_matrix():
     program = """
 from tests import support

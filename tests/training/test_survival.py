@@ -43,6 +43,7 @@ def test_the_newest_two_checkpoints_and_the_named_ones_are_kept(saved):
     assert checkpoints(saved) == [3, 10, 12]
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_loss_and_no_line(train_command, unbroken, tmp_path):
     rng = random.Random(0)
     command = train_command(tmp_path, "--save-every", 3, steps=400)
