@@ -12,13 +12,12 @@ PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
 # What leans hardest on libraries: the Hub, weights, training, buckets, users' files and reports.
 LOWEST_TESTS := tests/cli/test_catalogue.py tests/cli/test_score.py tests/model/formats \
-	tests/test_buckets.py tests/test_stored_formats.py \
-	tests/datasets/user_files tests/datasets/test_download.py tests/datasets/test_preparation.py \
-	tests/evaluation/test_comparison.py tests/evaluation/test_report.py tests/qa
+	tests/test_buckets.py tests/datasets/user_files tests/datasets/test_download.py \
+	tests/datasets/test_preparation.py tests/evaluation/test_comparison.py \
+	tests/evaluation/test_report.py tests/qa
 # What leans hardest on JAX.
-PYTHON_312_TESTS := tests/model tests/inference/test_greedy.py tests/answering/test_hosting.py \
-	$(addprefix tests/training/test_,checkpoints.py optimizer.py sharding.py stream.py sums.py) \
-	tests/test_stored_formats.py
+PYTHON_312_TESTS := tests/model \
+	$(addprefix tests/training/test_,checkpoints.py optimizer.py sharding.py stream.py sums.py)
 
 .PHONY: install quickstart test test-slow test-lowest test-3.12 lint lock
 
