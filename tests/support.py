@@ -18,6 +18,8 @@ import numpy as np
 import pytest
 import sentencepiece
 
+from unifiedqa_v2.datasets.user_files import examples_from_rows
+from unifiedqa_v2.datasets.user_files.settings import FileSettings
 from unifiedqa_v2.model.config import T5Config
 
 WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
@@ -188,3 +190,8 @@ def reader_config(reader, *files, bindings=(), **macros):
 
     fixed = {"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": "-"}
     return for_reader(reader, Flags(files, bindings, fixed | macros))
+
+
+def example_from_row(row, **settings):
+    [example] = examples_from_rows([row], FileSettings(**settings))
+    return example

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import strategies as st
 
 from tests import support
+from tests.support import example_from_row
 from unifiedqa_v2.answering import documents
 from unifiedqa_v2.answering.passages import Passage
 from unifiedqa_v2.answering.readings import Planner, Purpose
-from unifiedqa_v2.datasets.user_files import example_from_row, limits
+from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.templates import FLAN, UNIFIEDQA
 
@@ -47,9 +48,7 @@ def test_a_text_is_split_at_paragraphs_and_else_at_sentences():
 @hypothesis.given(TEXTS, st.sampled_from([FLAN, UNIFIEDQA]), st.sampled_from([(), ("a", "cat")]))
 def test_whatever_is_read_fits(flan, text, template, options):
     row = {"question": "Which cat?", "context": text, "options": options}
-    readings = Planner(flan.vocabulary, template, 96).readings(
-        [example_from_row(row, default_id="")]
-    )
+    readings = Planner(flan.vocabulary, template, 96).readings([example_from_row(row)])
     assert all(len(x.tokens) <= 96 for x in readings if x.purpose == Purpose.ANSWER)
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from tests import support
+from tests.support import example_from_row
 from unifiedqa_v2 import Answer, UnifiedQA
 from unifiedqa_v2.answering import choices, extraction
 from unifiedqa_v2.answering.passages import Passage
-from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.templates import FLAN, UNIFIEDQA
 
 
 def example(question, **row):
-    return example_from_row({"question": question, **row}, default_id="1")
+    return example_from_row({"question": question, **row})
 
 
 @pytest.fixture

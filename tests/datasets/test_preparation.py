@@ -63,7 +63,7 @@ def test_each_dataset_is_read_from_its_own_folder_past_any_failure(run, write_fi
 
 def test_another_datasets_folder_is_never_searched(run, write_files):
     [outcome] = run(["boolq"], write_files({"social_iqa/dev.jsonl": [BOOLQ]}))
-    assert outcome.error.startswith("found no train.jsonl in")
+    assert outcome.error.startswith("found no train.jsonl, no dev.jsonl, no test.jsonl in")
 
 
 def test_two_files_of_one_name_are_refused(run, write_files):

@@ -4,11 +4,11 @@ import types
 import pytest
 from etils import epath
 
+from tests.support import example_from_row
 from unifiedqa_v2.answering.unifiedqa import Generated
 from unifiedqa_v2.cli.main import app
 from unifiedqa_v2.datasets import prepared
 from unifiedqa_v2.datasets.sources import Selection
-from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.evaluation.config import EvalConfig
 from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.evaluation.results import Setup
@@ -47,7 +47,7 @@ def write(tmp_path):
 @pytest.fixture
 def prepare(tmp_path):
     def prepare(task, split, rows):
-        examples = (example_from_row(row, default_id=str(n)) for n, row in enumerate(rows))
+        examples = (example_from_row({"id": str(n)} | row) for n, row in enumerate(rows))
         prepared.write(task, split, epath.Path(tmp_path / "data"), examples)
 
     return prepare

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.support import example_from_row
 from unifiedqa_v2.answering.tokens import input_tokens
-from unifiedqa_v2.datasets.user_files import example_from_row
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.vocabulary import cut
@@ -11,7 +11,7 @@ from unifiedqa_v2.qa.templates import CASED, FLAN, UNIFIEDQA
 
 
 def example(question="Who's Ana's cat?", **row):
-    return example_from_row({"question": question, **row}, default_id="1")
+    return example_from_row({"question": question, **row})
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,7 @@ def test_yes_no_is_guessed_from_the_question_alone(question, is_yes_no):
 
 def test_a_row_declares_its_format_over_the_flags():
     def format_of(**row):
-        return example_from_row(
-            {"question": "Old?", **row}, default_id="", format=Format.YES_NO
-        ).format
+        return example_from_row({"question": "Old?", **row}, format=Format.YES_NO).format
 
     assert format_of() == Format.YES_NO and format_of(format="Abstractive") == Format.ABSTRACTIVE
     assert format_of(options=["a", "b"]) == Format.MULTIPLE_CHOICE

@@ -39,6 +39,8 @@ class Answer:
     unreadable: bool = False
     # The next best answers, where more than one was asked for.
     alternatives: list["Answer"] = dataclasses.field(default_factory=list)
+    # The row's own columns that were asked to be carried through.
+    kept: dict[str, Any] | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Without the fields that do not apply."""

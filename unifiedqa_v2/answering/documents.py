@@ -11,7 +11,8 @@ from unifiedqa_v2.answering.passages import Passage
 from unifiedqa_v2.answering.retrieval import Document, Index
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.schema import Schema
-from unifiedqa_v2.datasets.user_files.source import read_lines
+from unifiedqa_v2.datasets.user_files.settings import FileSettings
+from unifiedqa_v2.datasets.user_files.source import read_lines, without_compression
 from unifiedqa_v2.datasets.user_files.table_reader import read_table
 from unifiedqa_v2.datasets.user_files.values import as_text
 from unifiedqa_v2.errors import UserError
@@ -33,7 +34,8 @@ class _Rows(Schema):
         return {"id": "id", "_id": "id", "title": "title"}.get(name)
 
 
-_DOCUMENTS = _Rows("documents", required=("text",))
+_DOCUMENTS = _Rows("documents", required=("text",), optional=("id", "title"))
+DOCUMENT_FIELDS = _DOCUMENTS.fields
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +76,24 @@ def list_documents(paths: Paths) -> Listing:
 @functools.lru_cache(maxsize=1)
 def index_of(listing: Listing) -> Index:
     """The last one is kept, so that questions asked one by one share it until a file changes."""
+    return read_documents(listing, FileSettings())
+
+
+def read_documents(listing: Listing, settings: FileSettings) -> Index:
     if listing.left_out:
         count, first = len(listing.left_out), listing.left_out[0]
         _log.warning("Leaving out %d files, such as %s: %s", count, first, _KINDS)
-    return Index(document for file in listing.files for document in _read(file.path))
+    schema = _DOCUMENTS.with_settings(settings)
+    return Index(_within_limit(x for file in listing.files for x in _read(file.path, schema)))
+
+
+def _within_limit(documents: Iterable[Document]) -> Iterator[Document]:
+    """The files' sizes do not tell what they unpack to."""
+    size = 0
+    for document in documents:
+        size += len(document.whole.text)
+        limits.check("the size of the documents", size, limits.DOCUMENTS_BYTES, "bytes")
+        yield document
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -90,21 +106,26 @@ def _walk(folder: str) -> Iterator[str]:
 
 
 def _is_document(path: str) -> bool:
-    return path.lower().endswith(_TEXT + _ROWS) and os.path.isfile(path)
+    return _ends(path, _TEXT + _ROWS) and os.path.isfile(path)
 
 
-def _read(path: str) -> Iterator[Document]:
+def _ends(path: str, suffixes: tuple[str, ...]) -> bool:
+    return without_compression(path).lower().endswith(suffixes)
+
+
+def _read(path: str, schema: Schema) -> Iterator[Document]:
     def document(cells: Mapping[str, object], number: int) -> Document:
-        _DOCUMENTS.check_header(tuple(cells))
-        if _DOCUMENTS.missing(cells):
-            raise UserError("a document needs the key text")
-        row = _DOCUMENTS.by_field(cells)
+        schema.check_header(tuple(cells))
+        if schema.missing(cells):
+            raise UserError("a document needs the key text, or --column text=NAME")
+        row = schema.by_field(cells)
         text = as_text(row["text"], "the text", limits.LINE_CHARACTERS)
         source = f"{path}#{as_text(row.get('id'), 'the id') or number}"
         return Document(Passage(text, source), as_text(row.get("title"), "the title"))
 
-    if path.lower().endswith(_ROWS):
-        yield from read_table(path, _DOCUMENTS, document)
+    if _ends(path, _ROWS):
+        yield from read_table(path, schema, document)
     else:
-        text = "".join(line for _, line in read_lines(path, limits.DOCUMENTS_BYTES))
-        yield Document(Passage(text, path), as_text(Path(path).stem, f"the name {path!a}"))
+        lines = read_lines(path, limits.DOCUMENTS_BYTES, schema.settings.encoding)
+        title = as_text(Path(without_compression(path)).stem, f"the name {path!a}")
+        yield Document(Passage("".join(line for _, line in lines), path), title)

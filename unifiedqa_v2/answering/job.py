@@ -1,11 +1,12 @@
 """Answers one stream of questions with all the processes of a job."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 
+from unifiedqa_v2.answering.retrieval import Index
 from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.qa.example import Example, Format
 from unifiedqa_v2.runtime import hosts, sharing
@@ -20,7 +21,7 @@ def answer_together(
     examples: Iterable[Example],
     write: Callable[[dict[str, Any]], None],
     *,
-    documents: Sequence[str] | None,
+    documents: Index | None,
     beams: int,
     best: int,
 ) -> None:

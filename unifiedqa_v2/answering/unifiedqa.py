@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import logging
 import math
 import os
@@ -12,9 +13,11 @@ from unifiedqa_v2.answering import choices, extraction
 from unifiedqa_v2.answering.answers import Answer, best_supported
 from unifiedqa_v2.answering.documents import Paths, index_of, list_documents
 from unifiedqa_v2.answering.readings import TOKENISED_AT_ONCE, Planner, Purpose, Reading
+from unifiedqa_v2.answering.retrieval import Index
 from unifiedqa_v2.answering.tokens import input_tokens
-from unifiedqa_v2.datasets.user_files import example_from_row
+from unifiedqa_v2.datasets.user_files import examples_from_rows
 from unifiedqa_v2.datasets.user_files.choices import read_choices
+from unifiedqa_v2.datasets.user_files.settings import ColumnNames, FileSettings, column_names
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.backend import Generation
 from unifiedqa_v2.inference.engine import Engine, Output
@@ -93,7 +96,7 @@ class UnifiedQA:
         *,
         title: str = "",
         format: str | None = None,
-        documents: Paths | None = None,
+        documents: Paths | Index | None = None,
         beams: int = 1,
         best: int = 1,
     ) -> Answer:
@@ -110,34 +113,43 @@ class UnifiedQA:
         self,
         questions: Iterable[Question],
         *,
-        documents: Paths | None = None,
+        documents: Paths | Index | None = None,
         beams: int = 1,
         best: int = 1,
+        columns: ColumnNames | None = None,
     ) -> list[Answer]:
         """Takes dictionaries with the columns of a user's file. Much faster than one at a time."""
-        return list(self.answer_stream(questions, documents=documents, beams=beams, best=best))
+        return list(
+            self.answer_stream(
+                questions, documents=documents, beams=beams, best=best, columns=columns
+            )
+        )
 
     def answer_stream(
         self,
         questions: Iterable[Question],
         *,
-        documents: Paths | None = None,
+        documents: Paths | Index | None = None,
         beams: int = 1,
         best: int = 1,
+        columns: ColumnNames | None = None,
     ) -> Iterator[Answer]:
         """Answers in input order. `best` above 1 adds alternatives, from at least as many beams.
 
-        `documents` serve the questions that have no context.
+        `documents` serve the questions that have no context. `columns` is as `--column`.
         """
         if not (1 <= beams <= MAX_BEAMS and 1 <= best <= MAX_BEAMS):
             raise UserError(f"beams and best must be from 1 to {MAX_BEAMS}")
-        index = None if documents is None else index_of(list_documents(documents))
-        planner = Planner(self.vocabulary, self.template, self.lengths.inputs, index)
-        readings = planner.readings(_as_examples(questions))
+        if not isinstance(documents, Index | None):
+            documents = index_of(list_documents(documents))
+        planner = Planner(self.vocabulary, self.template, self.lengths.inputs, documents)
+        readings = planner.readings(_as_examples(questions, columns))
         outputs = self.engine.run(readings, beams=max(beams, best), candidates=self._candidates)
         warned = False
-        for _, own in itertools.groupby(outputs, key=lambda output: output.input.number):
-            answer = self._combined(list(own), best)
+        for _, group in itertools.groupby(outputs, key=lambda output: output.input.number):
+            answer = self._combined(own := list(group), best)
+            if kept := own[0].input.example.kept:
+                answer = dataclasses.replace(answer, kept=json.loads(kept))
             if answer.unreadable and not warned:
                 warned = True
                 _log.warning(
@@ -243,14 +255,8 @@ def _lists_options(text: str) -> bool:
         return False
 
 
-def _as_examples(questions: Iterable[Question]) -> Iterator[Example]:
-    return map(_as_example, questions, itertools.count(1))
-
-
-def _as_example(question: Question, number: int) -> Example:
-    if isinstance(question, Example):
-        return question
-    try:
-        return example_from_row(question, default_id=str(number))
-    except UserError as error:
-        raise UserError(f"question {number}: {error}") from None
+def _as_examples(
+    questions: Iterable[Question], columns: ColumnNames | None = None
+) -> Iterator[Example]:
+    settings = FileSettings(columns=column_names(columns), with_answers=False)
+    return examples_from_rows(questions, settings)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import check_output, load_model, opened
+from unifiedqa_v2.cli.answering import check_output, index_documents, load_model, opened
 from unifiedqa_v2.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -43,7 +43,14 @@ def answer(
     ] = None,
     beams: Annotated[int, typer.Option(help="1 is greedy decoding.")] = 1,
     best: Annotated[int, typer.Option(help="Above 1, adds the next best as alternatives.")] = 1,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy it to the answers. '*': all unused. Repeatable."),
+    ] = None,
+    column: options.Columns = None,
     index_base: options.IndexBase = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
@@ -59,9 +66,9 @@ def answer(
     if documents and context:
         raise UserError("give either -c or --documents")
     check_output(output, [file, *(gin_file or ())])
-    from unifiedqa_v2.answering.documents import index_of, list_documents
+    from unifiedqa_v2.answering.documents import DOCUMENT_FIELDS
     from unifiedqa_v2.answering.job import answer_together
-    from unifiedqa_v2.datasets.user_files import example_from_row, read_examples
+    from unifiedqa_v2.datasets.user_files import examples_from_rows, read_questions
     from unifiedqa_v2.datasets.user_files.source import can_read_twice
     from unifiedqa_v2.runtime import hosts, startup
     from unifiedqa_v2.runtime.progress import progress
@@ -71,25 +78,28 @@ def answer(
         gin_file,
         gin_bindings,
         CHECKPOINT_PATH=model,
+        KEEP_COLUMNS=keep,
+        COLUMNS=column,
         INDEX_BASE=index_base,
+        ENCODING=encoding,
+        SKIP_BAD_ROWS=skip_bad_rows,
         QUESTION_FORMAT=format,
         MIN_SCORE=min_score,
         TEMPLATE=template,
     )
     config, total = for_answering(flags), None
-    reading: dict[str, Any] = {"index_base": config.index_base, "format": config.format}
+    # Beside a file of questions, `id` and `title` are that file's.
+    of_documents = () if not documents else ("text",) if file else DOCUMENT_FIELDS
+    settings = config.files.only(config.files.columns.keys() - of_documents)
     if file is None:
         row = {"question": question, "options": option, "context": context}
-        examples = iter([example_from_row(row, default_id="1", **reading)])
+        examples = iter([*examples_from_rows([row], settings)])
     else:
         # A bad row should show before the work begins.
         if can_read_twice(file):
-            total = sum(1 for _ in read_examples(file, **reading))
-        examples = read_examples(file, **reading)
-    if documents:
-        listing = list_documents(documents)
-        check_output(output, [document.path for document in listing.files])
-        index_of(listing)
+            total = sum(1 for _ in read_questions(file, settings))
+        examples = read_questions(file, settings)
+    index = index_documents(documents, config.files.only(of_documents), output)
 
     startup.start()
     lead, counts = hosts.is_lead(), collections.Counter[str]()
@@ -109,9 +119,7 @@ def answer(
     with opened(output if lead else os.devnull) as lines:
         loaded = load_model(config, apart=True)
         with progress("Answering", total, shown=lead and bool(file) and not lines.isatty()) as show:
-            answer_together(
-                loaded, examples, write, documents=documents or None, beams=beams, best=best
-            )
+            answer_together(loaded, examples, write, documents=index, beams=beams, best=best)
     if truncated := counts["truncated"]:
         _log.warning("%d answers reached the length limit, and have truncated: true", truncated)
     if cut := counts["cut"]:

@@ -13,6 +13,8 @@ from unifiedqa_v2.errors import UserError
 if TYPE_CHECKING:
     from unifiedqa_v2 import UnifiedQA
     from unifiedqa_v2.answering.answers import Answerer
+    from unifiedqa_v2.answering.retrieval import Index
+    from unifiedqa_v2.datasets.user_files.settings import FileSettings
     from unifiedqa_v2.settings.commands import AnswerConfig
 
 _Model = TypeVar("_Model", bound="Answerer")
@@ -36,6 +38,18 @@ def load_model(config: "AnswerConfig", apart: bool = False) -> "UnifiedQA":
 def announced(model: _Model) -> _Model:
     _log.info("Answering on %s", model.describe())
     return model
+
+
+def index_documents(
+    paths: list[str] | None, settings: "FileSettings", output: str | None = None
+) -> "Index | None":
+    from unifiedqa_v2.answering.documents import list_documents, read_documents
+
+    if not paths:
+        return None
+    listing = list_documents(paths)
+    check_output(output, [document.path for document in listing.files])
+    return read_documents(listing, settings)
 
 
 def check_output(path: str | None, inputs: Iterable[str | None]) -> None:

@@ -104,6 +104,8 @@ def _set_up_logging() -> None:
     logging.getLogger("unifiedqa_v2").setLevel(logging.INFO)
     # Orbax abandons its other writes when one fails, and the failure itself is reported.
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
+    # Of a workbook's styles and extensions, which we do not read.
+    warnings.filterwarnings("ignore", module="openpyxl")
 
 
 def _set_up_output() -> None:

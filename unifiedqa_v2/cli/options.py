@@ -22,6 +22,20 @@ DataDir = Annotated[
 IndexBase = Annotated[
     int | None, typer.Option(help="0 or 1, where answers are the positions of options.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="FIELD=NAME",
+        help="A file's name for a column, such as question=prompt or options=a,b,c. Repeatable.",
+    ),
+]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of text files, such as cp1252. Default: UTF-8.")
+]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Go on without a file's bad rows, and count them.")
+]
 QuestionFormat = Annotated[
     str | None,
     typer.Option(
@@ -58,7 +72,8 @@ GinBindings = Annotated[
 
 
 def flags(files: list[str] | None, bindings: list[str] | None, **macros: object) -> "Flags":
-    """A command's own flags are gin macros. One that is not given is None, or an empty list."""
+    """A command's own flags are gin macros. One that is not given is None, empty or False."""
     from unifiedqa_v2.settings.gin_files import Flags
 
-    return Flags(files or (), bindings or (), {k: v for k, v in macros.items() if v != []})
+    given = {name: value for name, value in macros.items() if value != [] and value is not False}
+    return Flags(files or (), bindings or (), given)

@@ -36,7 +36,8 @@ def build(
         typer.Option(metavar="PATH", help="A folder, or one file to split. Default: download."),
     ] = None,
     squad: Annotated[
-        str | None, typer.Option(metavar="DIR", help="SQuAD 1.1's folder. Default: download.")
+        str | None,
+        typer.Option(metavar="DIR", help="SQuAD 1.1's folder. Default: as prepared, or download."),
     ] = None,
     fold: Annotated[int, typer.Option(help="Of UWRE's ten. A data folder holds one.")] = 0,
     seed: Annotated[int, typer.Option(help="Of the splits and samples that are made.")] = 0,
@@ -69,6 +70,9 @@ def train(
     batch_size: Annotated[int | None, typer.Option(help="Default: the model's own.")] = None,
     seed: Annotated[int | None, typer.Option(help="Of the weights and the data's order.")] = None,
     data_dir: options.DataDir = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
@@ -92,6 +96,9 @@ def train(
             batch_size=batch_size,
             seed=seed,
             data_dir=data_dir,
+            column=column,
+            encoding=encoding,
+            skip_bad_rows=skip_bad_rows,
             gin_file=["relations/unifiedqa.gin", *(gin_file or ())],
             gin_bindings=gin_bindings,
         )
@@ -105,6 +112,9 @@ def train(
         TRAIN_STEPS=steps,
         BATCH_SIZE=batch_size,
         RANDOM_SEED=seed,
+        COLUMNS=column,
+        ENCODING=encoding,
+        SKIP_BAD_ROWS=skip_bad_rows,
         DATA_DIR=data_dir,
     )
     config = for_reader(model, flags)
@@ -120,6 +130,9 @@ def evaluate(
     limit: options.Limit = None,
     overwrite: options.Overwrite = False,
     data_dir: options.DataDir = None,
+    column: options.Columns = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
@@ -141,6 +154,9 @@ def evaluate(
         EVAL_OUTPUT_DIR=out,
         EVAL_SPLIT=split,
         EVAL_LIMIT=limit,
+        COLUMNS=column,
+        ENCODING=encoding,
+        SKIP_BAD_ROWS=skip_bad_rows,
         DATA_DIR=data_dir,
     )
     config = for_evaluation(flags, overwrite=overwrite)
@@ -192,6 +208,9 @@ def extract(
         bool, typer.Option("--by-sentence", help="Ask each sentence apart, to find more values.")
     ] = False,
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Leave out values below.")] = 0,
+    column: options.Columns = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
@@ -203,20 +222,29 @@ def extract(
     from unifiedqa_v2.datasets.user_files.source import can_read_twice
     from unifiedqa_v2.relations.extraction import inputs
     from unifiedqa_v2.relations.extraction.facts import write_facts
+    from unifiedqa_v2.settings.commands import for_answering
 
-    templates = inputs.read_relations(relations)
+    flags = options.flags(
+        gin_file,
+        gin_bindings,
+        CHECKPOINT_PATH=model,
+        COLUMNS=column,
+        ENCODING=encoding,
+        SKIP_BAD_ROWS=skip_bad_rows,
+    )
+    config, total = for_answering(flags), None
+    templates = inputs.read_relations(relations, files := config.files)
     # A bad row should show before the work begins.
-    total = sum(1 for _ in inputs.read_entities(entities)) if can_read_twice(entities) else None
+    if can_read_twice(entities):
+        total = sum(1 for _ in inputs.read_entities(entities, files))
 
     from unifiedqa_v2.relations.extraction import voting
     from unifiedqa_v2.runtime import hosts, sharing, startup
-    from unifiedqa_v2.settings.commands import for_answering
 
-    config = for_answering(options.flags(gin_file, gin_bindings, CHECKPOINT_PATH=model))
     startup.start()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
     with opened(output if hosts.is_lead() else os.devnull) as file:
-        shared = map(inputs.Entity._make, sharing.share(inputs.read_entities(entities)))
+        shared = map(inputs.Entity._make, sharing.share(inputs.read_entities(entities, files)))
         rows = inputs.with_progress(shared, total, shown=not file.isatty())
         facts = voting.extract(
             _load_answerer(config), rows, templates, by_sentence=by_sentence, min_score=min_score

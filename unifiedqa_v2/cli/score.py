@@ -27,7 +27,10 @@ def score(
         str | None,
         typer.Option(metavar="FILE", help="The questions, to score the output of `uqa answer`."),
     ] = None,
+    column: options.Columns = None,
     index_base: options.IndexBase = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
 ) -> None:
     """Score predictions: a line with a score from 0 to 1 for each, and the mean on standard error.
 
@@ -36,16 +39,23 @@ def score(
     Example: uqa score answers.jsonl --gold questions.csv
     """
     from unifiedqa_v2.datasets.user_files.predictions import read_answers, read_predictions
+    from unifiedqa_v2.datasets.user_files.settings import FileSettings, column_names
     from unifiedqa_v2.qa.metrics import METRICS, default_metric
 
     if metric and metric not in METRICS:
         raise UserError(f"there is no metric {metric!r}; choose from {', '.join(METRICS)}")
     total, scored, unlabelled = 0.0, 0, 0
     with_options, used = metric.startswith("choice") if metric else None, set()
+    settings = FileSettings(
+        columns=column_names(column),
+        index_base=index_base,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
     if gold:
-        rows = read_answers(file, gold, index_base)
+        rows = read_answers(file, gold, settings)
     else:
-        rows = read_predictions(file, with_options=with_options, index_base=index_base)
+        rows = read_predictions(file, with_options=with_options, settings=settings)
     for row in rows:
         if with_options and not row.options:
             raise UserError(f"{metric} needs options, and question {row.id} of {gold} has none")

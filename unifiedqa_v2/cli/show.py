@@ -22,7 +22,10 @@ def show(
     ] = False,
     without: options.Without = None,
     data_dir: options.DataDir = None,
+    column: options.Columns = None,
     index_base: options.IndexBase = None,
+    encoding: options.Encoding = None,
+    skip_bad_rows: options.SkipBadRows = False,
     format: options.QuestionFormat = None,
     template: Annotated[
         str, typer.Option(metavar="NAME", help="unifiedqa, unifiedqa-cased or flan.")
@@ -37,7 +40,14 @@ def show(
 
     chosen = template_named(template)
     selection = Selection(
-        names=[name], without=without or (), data_dir=data_dir, index_base=index_base, format=format
+        names=[name],
+        without=without or (),
+        data_dir=data_dir,
+        index_base=index_base,
+        format=format,
+        columns=column,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
     )
     if split is None and selection.prepared_sources("train"):
         split = "train"

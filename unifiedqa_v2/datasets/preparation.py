@@ -140,9 +140,7 @@ def _write_splits(
             for layout in (layout for layout in layouts if split in layout.splits):
                 patterns = layout.splits[split]
                 if absent := [pattern for pattern in patterns if not found[pattern]]:
-                    # Once the card's own files are named as missing, a second source's add nothing.
-                    if not (reasons and layout.sources):
-                        reasons.append(f"no {' or '.join(absent)}")
+                    reasons.append(f"no {' or '.join(absent)}")
                     continue
                 reading = Split(card, split, [finding.ordered(p, found[p]) for p in patterns])
                 stream = _counted(card, layout, reading, published.get(split))
@@ -152,10 +150,9 @@ def _write_splits(
                     break
                 reasons.append(f"no {split} questions in {patterns[0]}")
             else:
-                outcome.missing[split] = ", ".join(reasons) or "not in the download"
+                outcome.missing[split] = ", ".join(dict.fromkeys(reasons)) or "not in the download"
     if not outcome.counts:
-        reason = next(iter(outcome.missing.values()))
-        raise UserError(f"found {reason} in {origin}, nor any other split")
+        raise UserError(f"found {', '.join(dict.fromkeys(outcome.missing.values()))} in {origin}")
     for difference in sorted(filter(None, differences)):
         _log.warning("%s: this is not the data of its first source. %s", card.name, difference)
     return outcome

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets import cards, commands, mixtures, prepared
-from unifiedqa_v2.datasets.user_files import read_examples
+from unifiedqa_v2.datasets.user_files import read_questions
+from unifiedqa_v2.datasets.user_files.settings import ColumnNames, FileSettings, column_names
 from unifiedqa_v2.datasets.user_files.source import opened
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Example
@@ -39,9 +40,23 @@ class Selection:
     # Tasks, mixtures or patterns such as `arc_*` to leave out.
     without: Sequence[str] = ()
     data_dir: str | None = None
+    # The rest are the `FileSettings` of every file, in the form that gin and flags give.
     index_base: int | None = None
-    # Of files' rows that declare none.
     format: str | None = None
+    columns: ColumnNames | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
+    remembered_columns: ColumnNames | None = None
+
+    def file_settings(self) -> FileSettings:
+        return FileSettings(
+            columns=column_names(self.columns),
+            encoding=self.encoding,
+            skip_bad_rows=self.skip_bad_rows,
+            index_base=self.index_base,
+            format=format_named(self.format) if self.format else None,
+            remembered=column_names(self.remembered_columns),
+        )
 
     def sources(self, split: str | None) -> list[Source]:
         """Every task and file that is named. A split of None is each task's evaluation split."""
@@ -104,15 +119,17 @@ class Selection:
         elif not os.path.isfile(path):
             raise UserError(f"{path}: this must be a plain file, not a folder or a pipe")
 
-        format = format_named(self.format) if self.format else None
+        settings = self.file_settings()
 
         @functools.cache
         def fingerprint() -> str:
             with opened(path) as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-            return f"{digest}-{self.index_base}" + (f"-{format}" if format else "")
+            columns = sorted({**settings.remembered, **settings.columns}.items())
+            given = (settings.format, columns, settings.encoding, settings.skip_bad_rows)
+            return "-".join(map(str, [digest, self.index_base, *filter(None, given)]))
 
-        examples = functools.partial(read_examples, path, index_base=self.index_base, format=format)
+        examples = functools.partial(read_questions, path, settings)
         return Source(name=name, examples=examples, fingerprint=fingerprint)
 
     def _is_prepared(self, task: Source) -> bool:

@@ -66,9 +66,6 @@ def _selection(run: RunFolder) -> Selection:
     settings = run.settings()
     if not (names := settings.get("Selection.names")):
         _log.warning("%s cannot be read, so the run's own files are not found", run.path / GIN_FILE)
-    return Selection(
-        names=[names] if isinstance(names, str) else names or (),
-        data_dir=settings.get("Selection.data_dir"),
-        index_base=settings.get("Selection.index_base"),
-        format=settings.get("Selection.format"),
-    )
+    fields = ("data_dir", "index_base", "format", "columns", "encoding", "skip_bad_rows")
+    given = {x: settings[f"Selection.{x}"] for x in fields if f"Selection.{x}" in settings}
+    return Selection(names=[names] if isinstance(names, str) else names or (), **given)

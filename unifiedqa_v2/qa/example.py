@@ -48,11 +48,13 @@ class Example:
     format_is_guessed: bool = False
     # For a context that was given as a list, where each of its passages starts.
     passage_starts: tuple[int, ...] = ()
+    # The columns to carry through to the answer, as a JSON object.
+    kept: str = ""
 
 
 # What prepared data holds of each.
 STORED_FIELDS = tuple(
     field.name
     for field in dataclasses.fields(Example)
-    if field.name not in ("format_is_guessed", "passage_starts")
+    if field.name not in ("format_is_guessed", "passage_starts", "kept")
 )

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from unifiedqa_v2.datasets.sources import Selection
+from unifiedqa_v2.datasets.user_files.settings import ColumnNames, FileSettings
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.layout import Overrides
-from unifiedqa_v2.qa.example import Format
-from unifiedqa_v2.qa.formats import format_named
 from unifiedqa_v2.settings.gin_files import Flags, Settings
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from unifiedqa_v2.evaluation.config import EvalConfig
@@ -33,21 +34,21 @@ class AnswerConfig(NamedTuple):
     overrides: Overrides
     template: str | None
     min_score: float
-    index_base: int | None
-    format: Format | None
+    files: FileSettings
 
 
 def for_answering(flags: Flags) -> AnswerConfig:
     settings = Settings("runs/infer.gin", flags, _COMMON, _T5_FOLDERS)
-    format = settings.macro("QUESTION_FORMAT", str | None)
+    model = _model(settings)
+    files = settings.build(Selection, names=(), remembered_columns=_columns_of_run(model))
+    keep = settings.macro("KEEP_COLUMNS", Sequence[str])
     return AnswerConfig(
-        model=_model(settings),
+        model=model,
         lengths=_lengths(settings),
         overrides=settings.build(Overrides),
         template=settings.macro("TEMPLATE", str | None),
         min_score=settings.macro("MIN_SCORE", int | float),
-        index_base=settings.macro("INDEX_BASE", int | None),
-        format=format_named(format) if format else None,
+        files=dataclasses.replace(files.file_settings(), keep=keep, with_answers=False),
     )
 
 
@@ -67,7 +68,7 @@ def for_evaluation(flags: Flags, *, overwrite: bool) -> "EvalConfig":
         model=_model(settings),
         lengths=_lengths(settings),
         overrides=settings.build(Overrides),
-        data=settings.build(Selection),
+        data=settings.build(Selection, remembered_columns=_columns_of_run(_model(settings))),
         overwrite=overwrite,
     )
     return _without_catalogue(config)
@@ -134,6 +135,11 @@ def _model(settings: Settings) -> str:
         if chosen := settings.macro(name, str | None):
             return chosen
     raise UserError("name a model with --model")
+
+
+def _columns_of_run(model: str) -> ColumnNames | None:
+    run = RunFolder.containing(user_path(model))
+    return run.settings().get("Selection.columns") if run else None
 
 
 def _lengths(settings: Settings) -> Lengths | None:

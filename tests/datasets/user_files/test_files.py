@@ -92,15 +92,6 @@ SAME_CONTENT = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(name, content, **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_examples(tmp_path / name, **options))
-
-    return read
-
-
 @pytest.mark.parametrize("name", SAME_CONTENT)
 def test_however_it_was_saved(read, name):
     assert read(name, SAME_CONTENT[name]) == EXPECTED
@@ -218,8 +209,8 @@ BAD_FILES = [
     ("a.csv", 'question,answer\n"Who?,Ana\nWhy?,So\n', "line 2: a double quote is unclosed"),
     ("a.csv", "question,answer,Answer\n", "line 1: there are two columns named"),
     ("a.csv", "frage,antwort\nWer?,Ana\n", "line 1: no column is named question"),
-    ("a.csv", ",,\n", "line 1: no column is named question in ',,'"),
-    ("a.tsv", "prompt\tcompletion\nWho?\tAna\n", "line 1: no column is named question"),
+    ("a.csv", ",,\n", "line 1: no column is named question; found none"),
+    ("a.tsv", "source\ttarget\nWho?\tAna\n", "line 1: no column is named question"),
     ("a.csv", CSV.encode("cp1252"), "line 3: not UTF-8 text"),
     ("a.csv", b"question\n" + b"Who?\n" * 5000 + b"\xe9\n", "line 5002: not UTF-8 text"),
     ("a.csv", CSV.encode("utf-16"), "line 1: not UTF-8 text"),
@@ -230,7 +221,7 @@ BAD_FILES = [
     ("a.jsonl", GOOD + "\n" + GOOD[:-3] + "\n" + GOOD, "line 3: not valid JSON"),
     ("a.jsonl", GOOD[:-2] + "\n" + GOOD, "line 1: not valid JSON"),
     ("a.jsonl", GOOD + '"Who?"\n', "line 2: expected a JSON object"),
-    ("a.jsonl", GOOD + '{"q": "Who?"}\n', "line 2: no column is named question; found 'q'"),
+    ("a.jsonl", GOOD + '{"x": "Who?"}\n', "line 2: no column is named question; found 'x'"),
     ("a.jsonl", '{"question": "a", "question": "b"}', "line 1: the key 'question' is given twice"),
     ("a.jsonl", '{"id": ' + "9" * 5000 + "}", "line 1: a whole number has too many digits"),
     ("a.json", f"[\n{GOOD},\n" + '{"question": ""}]', "line 4, item 2: the question is empty"),
@@ -240,8 +231,9 @@ BAD_FILES = [
     ("a.json", "[" * 100_000, "nested too deeply"),
     ("a.json", '{"data": [' * 9 + GOOD + "]}" * 9, "nested over 8 levels"),
     ("a.parquet", CSV, "not a readable Parquet file"),
-    ("a.xlsx", "", "save the sheet as CSV"),
-    ("a.jsonl.gz", "", "unpack it first"),
+    ("a.xlsx", CSV, "not a readable .xlsx file"),
+    ("a.xls", "", "save it as .xlsx or CSV"),
+    ("a.csv", b"PK\x03\x04\xff", "this is a workbook or a zip"),
 ]
 
 

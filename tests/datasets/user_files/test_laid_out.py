@@ -72,7 +72,7 @@ def test_undoes_a_spreadsheets_quoting(read):
     [
         (["Who?\tAna", "Why?"], "line 2: either this line or line 1 has no target"),
         (["My quiz\t", "Who?\tAna"], "line 2: either this line or line 1 has no target"),
-        (["Who?\tAna\tBo"], "line 1: more than two columns"),
+        (["Who?\tAna\tBo"], "line 1: there is no header; found 3 columns"),
         (["Who?\tAna", "\tBo"], "line 2: the input is empty"),
         (["Ana\tWho? \\n By Ana."], "line 1: the input must be the first column"),
     ],

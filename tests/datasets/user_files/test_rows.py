@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from unifiedqa_v2.datasets.user_files import example_from_row
+from tests.support import example_from_row
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
 
@@ -11,12 +11,12 @@ METALS = ("iron", "wood", "glass")
 
 
 def example(index_base=None, **row):
-    return example_from_row({"question": "Which?"} | row, default_id="7", index_base=index_base)
+    return example_from_row({"question": "Which?"} | row, index_base=index_base)
 
 
 def test_reads_every_field():
     row = {"ID": 12, " Question ": " Who? ", "Passage": " By Ana. ", "title": "T", "answer": "Ana"}
-    assert example_from_row(row, default_id="7") == Example(
+    assert example_from_row(row) == Example(
         id="12",
         format=Format.EXTRACTIVE,
         format_is_guessed=True,
@@ -122,7 +122,7 @@ def test_letters_as_options():
         ({"options": "[iron, wood]"}, "is not a list"),
         ({"A": "iron", "B": "", "C": "glass"}, "option B is empty"),
         ({"A": "iron", "B": "wood", "D": "glass"}, "option C is empty"),
-        ({"A": "iron", "option1": "wood"}, "name the same option"),
+        ({"optionA": "iron", "option1": "wood"}, "name the same option"),
         ({"A": "x", "B": "y", "options": METALS}, "given twice"),
         ({"options": METALS, "answer": "D"}, "not the text or the letter"),
         ({"options": METALS, "answer": "A) wood"}, "not the text or the letter"),
@@ -142,5 +142,5 @@ def test_refuses(row, cause):
 
 
 def test_names_the_columns_that_it_ignores(caplog):
-    example(contxt="By Ana.")
-    assert "Ignoring the columns 'contxt'" in caplog.text
+    example(difficulty="hard")
+    assert "Ignoring the columns 'difficulty'" in caplog.text

@@ -1,5 +1,6 @@
 """The readers that a card can name. Each turns one file layout into a stream of Examples."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Iterator
@@ -14,14 +15,28 @@ from unifiedqa_v2.datasets.readers import (
     yes_no,
 )
 from unifiedqa_v2.datasets.readers.split import Split, SplitReader
+from unifiedqa_v2.datasets.user_files.settings import ColumnNames
 from unifiedqa_v2.qa.example import Example, Format
 
 
-def user_file(split: Split, index_base: int | None = None) -> Iterator[Example]:
+def user_file(
+    split: Split,
+    index_base: int | None = None,
+    columns: ColumnNames | None = None,
+    encoding: str | None = None,
+    skip_bad_rows: bool = False,
+) -> Iterator[Example]:
     """Any file that `uqa train FILE` takes."""
+    read = functools.partial(
+        user_files.read_examples,
+        index_base=index_base,
+        columns=columns,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
     for file in itertools.chain(*split.parts):
         without_options = 0
-        for example in user_files.read_examples(file.path, index_base=index_base):
+        for example in read(file.path):
             without_options += not example.options
             yield example
         if without_options and split.format is Format.MULTIPLE_CHOICE:

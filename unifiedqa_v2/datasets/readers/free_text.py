@@ -43,7 +43,8 @@ def drop(split: Split) -> Iterator[Example]:
 
 def _drop_spans(answer: dict[str, Any]) -> list[str]:
     date = " ".join(answer["date"].get(part, "") for part in ("month", "day", "year"))
-    return answer["spans"] or [answer["number"] or date]
+    # In the order of DROP's own scorer.
+    return [answer["number"]] if answer["number"] else answer["spans"] or [date]
 
 
 def newsqa(split: Split) -> Iterator[Example]:

@@ -1,6 +1,8 @@
 """Readers of the data that relation extraction trains on: UWRE, and SQuAD with negatives."""
 
+import itertools
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -33,6 +35,24 @@ def uwre(split: Split) -> Iterator[Example]:
 def squad_with_negatives(split: Split) -> Iterator[Example]:
     articles = split.json_items("data")
     return with_negatives(split, (p for article in articles for p in article["paragraphs"]))
+
+
+def squad_paragraphs(examples: Iterable[Example]) -> Iterator[Mapping[str, Any]]:
+    """Prepared questions as SQuAD's own paragraphs, with each answer wherever its text stands."""
+
+    def question(example: Example) -> dict[str, Any]:
+        patterns = (r"\s+".join(map(re.escape, answer.split())) for answer in example.answers)
+        found = (match for x in patterns for match in _occurrences(x, example.context))
+        answers = [{"text": match[0], "answer_start": match.start()} for match in found]
+        return {"id": example.id, "question": example.question, "answers": answers}
+
+    for context, own in itertools.groupby(examples, lambda example: example.context):
+        yield {"context": context, "qas": [*map(question, own)]}
+
+
+def _occurrences(pattern: str, text: str) -> list[re.Match[str]]:
+    """As whole words, unless the answer is only ever part of one."""
+    return [*re.finditer(rf"(?<!\w){pattern}(?!\w)", text)] or [*re.finditer(pattern, text)]
 
 
 def with_negatives(split: Split, paragraphs: Iterable[Mapping[str, Any]]) -> Iterator[Example]:

@@ -146,7 +146,10 @@ class Split:
             records = self._csv(part, file, handle)
             number, names = next(records, (0, []))
             header = csv_files.Header(number, tuple(names))
-            yield from (row for _, row in csv_files.named_rows(file.name, records, header))
+            for place, row in csv_files.named_rows(records, header):
+                if isinstance(row, UserError):
+                    raise UserError(f"{file.name}, {place}: {row}")
+                yield row
 
     def parquet_records(self, *columns: str) -> Iterator[dict[str, Any]]:
         """Rows, with only the columns named if any are. `a.b` names a field of a column."""

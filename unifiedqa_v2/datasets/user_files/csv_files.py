@@ -1,26 +1,21 @@
-"""CSV and TSV: records, the header among them, and the rows under it."""
+"""CSV and TSV: records, and the rows under a header."""
 
 import functools
 import importlib.util
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
-from unifiedqa_v2.datasets.user_files.columns import field_of
-from unifiedqa_v2.datasets.user_files.schema import Schema
+from unifiedqa_v2.datasets.user_files.bad_rows import Misread, warn_once
 from unifiedqa_v2.datasets.user_files.source import NumberedLine, error_at
 from unifiedqa_v2.datasets.user_files.values import shown
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.qa.encoding import SEPARATOR
 
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
 # The characters of a row whose cells are all empty.
-_FILLER = _DELIMITERS + ' "\n'
+FILLER = DELIMITERS + ' "\n'
 _MAX_HEADER_CHARACTERS = 100_000
-# A first line with one of these is a header that lacks `question`, not a laid-out row.
-_OTHER_HEADINGS = {"input", "inputs", "prompt", "source", "text", "output", "response", "targets"}
 
 # A record's cells, with the number of the line on which it starts.
 CsvRecord = tuple[int, list[str]]
@@ -31,54 +26,23 @@ class CsvRow(dict[str, str]):
 
 
 class Header(NamedTuple):
+    # 0 for a file that has none, whose columns are named by their numbers.
     line_number: int
     names: tuple[str, ...]
     delimiter: str = ","
     repeats_in_any_case: bool = False
 
 
-def find_header(
-    path: str, opening: Sequence[NumberedLine], schema: Schema, *, required: bool
-) -> Header | None:
-    """The header among a file's opening lines, or None if the file may be laid out instead."""
-    filled = [(number, line) for number, line in opening if line.strip(_FILLER)]
-    if not required and (not filled or SEPARATOR in filled[0][1]):
-        return None
-    # The order matters only to a header of one column, which every delimiter fits.
-    delimiters = _DELIMITERS if required else "\t" + _DELIMITERS
-    candidates = [
-        Header(number, names, delimiter, schema.header_repeats_in_any_case)
-        for number, line in filled
-        for delimiter in delimiters
-        if not schema.missing(names := _names(line, delimiter))
-    ]
-    number, first = (filled or opening)[0]
-    # One known name is weak evidence: "Questions" may be the title, or a laid-out row's target.
-    certain = [h for h in candidates if sum(map(bool, map(schema.field_of, h.names))) > 1]
-    likely = [h for h in candidates if required or h.line_number == number or len(h.names) == 1]
-    if header := next(iter(certain + likely), None):
-        try:
-            schema.check_header(header.names)
-        except UserError as error:
-            raise error_at(path, f"line {header.line_number}", error) from None
-        return header
-    if required or _is_another_header(first):
-        missing = min((schema.missing(_names(first, each)) for each in delimiters), key=len)
-        cause = f"no column is named {' or '.join(missing)} in {shown(first.strip())}"
-        raise error_at(path, f"line {number}", cause)
-    return None
-
-
 def csv_rows(
     path: str, lines: Iterable[NumberedLine], header: Header
-) -> Iterator[tuple[str, CsvRow]]:
-    return named_rows(path, records(path, _below(path, lines, header), header.delimiter), header)
+) -> Iterator[tuple[str, CsvRow | UserError]]:
+    return named_rows(records(path, _below(path, lines, header), header.delimiter), header)
 
 
 def named_rows(
-    path: str, below_header: Iterable[CsvRecord], header: Header
-) -> Iterator[tuple[str, CsvRow]]:
-    """Each row that is not empty, with its place."""
+    below_header: Iterable[CsvRecord], header: Header
+) -> Iterator[tuple[str, CsvRow | UserError]]:
+    """Each row that is not empty, or what is wrong with it, with its place."""
     names, any_case = header.names, header.repeats_in_any_case
     repeat = _trimmed(map(str.lower, names) if any_case else names)
     reordered = set(repeat)
@@ -87,16 +51,17 @@ def named_rows(
         # The header comes again where files were joined.
         if not filled or filled == repeat:
             continue
-        if filled[0] in reordered and set(filled) == reordered:
-            raise error_at(path, f"line {number}", "the header comes again, in another order")
-        if len(cells) < len(names) or len(filled) > len(names):
-            raise error_at(
-                path,
-                f"line {number}",
+        row: CsvRow | UserError
+        if header.line_number and filled[0] in reordered and set(filled) == reordered:
+            row = Misread("the header comes again, in another order")
+        elif len(cells) < len(names) or len(filled) > len(names):
+            row = UserError(
                 f"{len(cells)} cells under a header of {len(names)}; a cell that holds"
-                f" {header.delimiter!r} or a line break needs double quotes around it",
+                f" {header.delimiter!r} or a line break needs double quotes around it"
             )
-        yield f"line {number}", CsvRow(zip(names, cells, strict=False))
+        else:
+            row = CsvRow(zip(names, cells, strict=False))
+        yield f"line {number}", row
 
 
 def records(
@@ -155,15 +120,15 @@ def _below(path: str, lines: Iterable[NumberedLine], header: Header) -> Iterator
     for number, line in lines:
         if number > header.line_number:
             yield number, line
-        elif number < header.line_number and (text := line.strip(_FILLER)):
-            message = "%s, line %d: skipping %s, above the header"
-            logging.getLogger(__name__).warning(message, path, number, shown(text))
+        elif number < header.line_number and (text := line.strip(FILLER)):
+            warn_once(f"{path}, line {number}: skipping {shown(text)}, above the header")
 
 
-def _names(line: str, delimiter: str) -> tuple[str, ...]:
+def cells_of(line: str, delimiter: str) -> tuple[str, ...]:
     if len(line) > _MAX_HEADER_CHARACTERS:
         return ()
     csv = _private_csv(limits.LINE_CHARACTERS)
+    line = line.rstrip("\n").replace("\n", " ")  # A workbook's row is one line, whatever it holds.
     return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
 
 
@@ -173,10 +138,3 @@ def _trimmed(cells: Iterable[str]) -> tuple[str, ...]:
     while stripped and not stripped[-1]:
         stripped.pop()
     return tuple(stripped)
-
-
-def _is_another_header(line: str) -> bool:
-    names = _names(line, "\t")
-    return "?" not in line and any(
-        field_of(name) or name.lower() in _OTHER_HEADINGS for name in names
-    )

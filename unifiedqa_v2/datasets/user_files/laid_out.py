@@ -1,13 +1,13 @@
 """UnifiedQA's own files: no header, and on each line an input, a tab and a target."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.bad_rows import Misread, warn_once
 from unifiedqa_v2.datasets.user_files.choices import split_labelled
-from unifiedqa_v2.datasets.user_files.source import NumberedLine, error_at
+from unifiedqa_v2.datasets.user_files.source import NumberedLine
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.encoding import SEPARATOR
 from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
@@ -44,8 +44,8 @@ def parse_line(line: str, *, unquote: bool = False) -> LaidOutLine:
 
 def laid_out_examples(
     path: str, lines: Iterable[NumberedLine], format: Format | None = None
-) -> Iterator[Example]:
-    """A user's file. `format` is that of the lines without options."""
+) -> Iterator[tuple[str, Example | UserError]]:
+    """Each line of a user's file, with its place. `format` is that of those without options."""
     filled = ((n, parse_line(text, unquote=True)) for n, text in lines if not text.isspace())
     for count, (number, line) in enumerate(filled, 1):
         has_tab = line.columns > 1
@@ -55,17 +55,19 @@ def laid_out_examples(
         try:
             # A line unlike the first is more likely a title, or half of an input, than a question.
             if (not has_tab) if has_targets else line.target:
-                raise UserError(
+                # If the first line is the odd one, all the others would be skipped.
+                raise (UserError if count > 2 else Misread)(
                     f"either this line or line {first_line} has no target; remove a title or a"
                     " line break, or write - as the target"
                 )
-            example = _example(str(count), line, format)
+            example: Example | UserError = _example(str(count), line, format)
         except UserError as error:
-            raise error_at(path, f"line {number}", error) from None
+            example = error
         if count == 1 and not has_tab:
-            message = "%s has no header and no tabs, so each line is a whole input with no answer"
-            logging.getLogger(__name__).warning(message, path)
-        yield example
+            warn_once(
+                f"{path} has no header and no tabs, so each line is a whole input with no answer"
+            )
+        yield f"line {number}", example
 
 
 def _unquoted(text: str, target: str) -> tuple[str, str]:

@@ -19,6 +19,17 @@ JSON_CHARACTERS = 256_000_000
 # Objects around a question. SQuAD has three: the file, the article and the paragraph.
 NESTING = 8
 LINES_ABOVE_HEADER = 50
+# A compressed file may unpack to the larger of these. Text seldom shrinks tenfold.
+UNPACKED_BYTES = 256_000_000
+UNPACKED_TIMES = 200
+# Unpacked. A workbook's texts are held in memory.
+WORKBOOK_BYTES = 1_000_000_000
+# Excel's own limit.
+SHEET_ROWS = 1_048_576
+# The first rows, from which the columns are understood.
+SAMPLED_ROWS = 32
+# How far ahead a row is sought that settles whether a column holds labels or texts.
+ROWS_AHEAD = 1_000
 # All the files of `--documents`, which are held in memory.
 DOCUMENTS_BYTES = 2_000_000_000
 

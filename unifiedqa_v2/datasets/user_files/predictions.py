@@ -5,11 +5,12 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Mapping
 
-from unifiedqa_v2.datasets.user_files import limits, read_examples
-from unifiedqa_v2.datasets.user_files.choices import named_option, read_choices
+from unifiedqa_v2.datasets.user_files import limits, read_questions
+from unifiedqa_v2.datasets.user_files.choices import read_choices
 from unifiedqa_v2.datasets.user_files.csv_files import CsvRow
-from unifiedqa_v2.datasets.user_files.rows import check_index_base
+from unifiedqa_v2.datasets.user_files.golds import GoldColumn, read_golds
 from unifiedqa_v2.datasets.user_files.schema import Schema
+from unifiedqa_v2.datasets.user_files.settings import FileSettings
 from unifiedqa_v2.datasets.user_files.table_reader import read_table
 from unifiedqa_v2.datasets.user_files.values import (
     as_answer,
@@ -22,7 +23,7 @@ from unifiedqa_v2.datasets.user_files.values import (
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER
 
-_PREDICTIONS = Schema("predictions", required=("prediction",))
+_PREDICTIONS = Schema("predictions", ("prediction",), ("answer", "answers", "options", "id"))
 _ANSWERS = Schema("answers", required=("id", "answer"))
 
 
@@ -36,17 +37,18 @@ class PredictionWithGold:
 
 
 def read_predictions(
-    path: str, *, with_options: bool | None, index_base: int | None = None
+    path: str, *, with_options: bool | None, settings: FileSettings | None = None
 ) -> Iterator[PredictionWithGold]:
     """With None, options are read where a row has them."""
-    check_index_base(index_base)
-    return read_table(path, _PREDICTIONS, lambda row, _: _prediction(row, with_options, index_base))
+    schema = _PREDICTIONS.with_settings(settings or FileSettings())
+    column = GoldColumn(schema.settings.index_base)
+    return read_table(path, schema, lambda row, _: _prediction(row, schema, with_options, column))
 
 
-def read_answers(path: str, gold: str, index_base: int | None) -> Iterator[PredictionWithGold]:
-    """The output of `uqa answer`, joined by id to the questions in the file `gold`."""
+def read_answers(path: str, gold: str, settings: FileSettings) -> Iterator[PredictionWithGold]:
+    """The output of `uqa answer`, joined by id to the file `gold`, which `settings` describe."""
     waiting = collections.defaultdict[str, collections.deque](collections.deque)
-    for example in read_examples(gold, index_base=index_base):
+    for example in read_questions(gold, settings):
         waiting[example.id].append((example.answers, example.options))
 
     def joined(cells: Mapping[str, object], _: int) -> PredictionWithGold:
@@ -58,7 +60,8 @@ def read_answers(path: str, gold: str, index_base: int | None) -> Iterator[Predi
         text = NO_ANSWER if is_blank(row["answer"]) else _scored(row["answer"], "the answer")
         return PredictionWithGold(id, text, *waiting[id].popleft())
 
-    yield from read_table(path, _ANSWERS, joined)
+    skipping = FileSettings(skip_bad_rows=settings.skip_bad_rows)
+    yield from read_table(path, _ANSWERS.with_settings(skipping), joined)
     if unanswered := sum(map(len, waiting.values())):
         logging.getLogger(__name__).warning(
             "%d questions of %s are not in %s, and do not count", unanswered, gold, path
@@ -66,21 +69,24 @@ def read_answers(path: str, gold: str, index_base: int | None) -> Iterator[Predi
 
 
 def _prediction(
-    cells: Mapping[str, object], with_options: bool | None, index_base: int | None
+    cells: Mapping[str, object], schema: Schema, with_options: bool | None, column: GoldColumn
 ) -> PredictionWithGold:
-    row = _PREDICTIONS.by_field(cells)
+    row = schema.by_field(cells)
     if "prediction" not in row:
         hint = "; for the output of `uqa answer`, add --gold with the file of questions"
         raise UserError("the key prediction is missing" + hint * ("generated" in row))
     if "answers" not in row and "answer" not in row:
         raise UserError("the key answers is missing")
     if isinstance(cells, CsvRow):
-        answer, listed = (str(row.get(key, "")).strip() or None for key in ("answer", "answers"))
+        answer, listed = (_stripped(row.get(key)) for key in ("answer", "answers"))
         row |= {"answer": answer, "answers": parse_cell(listed, "answers")}
     given = _given_answers(row)
     choices = read_choices(None if with_options is False else row.get("options"))
     if choices.texts:
-        answers = [named_option(answer, choices, index_base) for answer in given]
+        golds = read_golds(given, choices)
+        for gold in golds:
+            column.observe(gold)
+        answers = [*map(column.option, golds)]
     elif with_options:
         raise UserError("this metric needs options")
     else:
@@ -88,6 +94,12 @@ def _prediction(
     # `uqa answer` writes an abstention as null.
     text = NO_ANSWER if row["prediction"] is None else _scored(row["prediction"], "the prediction")
     return PredictionWithGold(as_text(row.get("id"), "the id"), text, tuple(answers), choices.texts)
+
+
+def _stripped(cell: object) -> object:
+    if isinstance(cell, list):
+        return [*map(_stripped, cell)]
+    return cell.strip() or None if isinstance(cell, str) else cell
 
 
 def _given_answers(row: Mapping[str, object]) -> list[object]:

@@ -1,13 +1,26 @@
-"""From one row, whatever file it came from, to an Example."""
+"""From one row's cells, whatever file they came from, to an Example."""
 
-import itertools
+import dataclasses
+import json
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
-from unifiedqa_v2.datasets.user_files.choices import named_option, read_choices
-from unifiedqa_v2.datasets.user_files.columns import find_columns
+from unifiedqa_v2.datasets.user_files.choices import (
+    Choices,
+    read_choices,
+    split_cell,
+    split_off_options,
+    with_distractors,
+)
+from unifiedqa_v2.datasets.user_files.columns import Columns, written
+from unifiedqa_v2.datasets.user_files.contexts import read_chat, read_context
+from unifiedqa_v2.datasets.user_files.golds import Gold, GoldColumn, agreed, read_golds
+from unifiedqa_v2.datasets.user_files.paths import Row, dotted, resolve, select
+from unifiedqa_v2.datasets.user_files.settings import FileSettings
 from unifiedqa_v2.datasets.user_files.values import (
     BOOLEAN_WORDS,
+    SpelledNumber,
     as_answer,
     as_list,
     as_text,
@@ -17,53 +30,57 @@ from unifiedqa_v2.datasets.user_files.values import (
     shown,
 )
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.qa.example import NO_ANSWER, PASSAGE_SEPARATOR, Example, Format
+from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
 from unifiedqa_v2.qa.formats import format_named, guess_format
+
+KEEP_ALL = "*"
 
 _STANDARD_SPELLING = {word.lower(): word for word in ("yes", "no", NO_ANSWER)} | BOOLEAN_WORDS
 _TRUE, _FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
 
-def example_from_row(
-    row: Mapping[str, object],
-    *,
-    default_id: str,
-    index_base: int | None = None,
-    format: Format | None = None,
-) -> Example:
-    """Reads a row with a question and perhaps options, a context, a title, answers and an id.
+class Draft(NamedTuple):
+    """An example, and any answers of its own that wait for their column to be understood."""
 
-    `index_base` is 0 or 1 where answers are the positions of options. `format` is for a row that
-    declares none and has no options.
-    """
-    check_index_base(index_base)
-    if not isinstance(row, Mapping):
-        raise UserError(
-            f"a row must map column names to values, but is of type {type(row).__name__}"
-        )
-    columns = find_columns(tuple(row))
-    cells = {field: row[name] for field, name in columns.fields.items()}
+    example: Example
+    golds: Sequence[Gold] = ()
 
-    question = as_text(cells["question"], "the question").strip()
-    if not question:
+    def finished(self, column: GoldColumn) -> Example:
+        if not self.golds:
+            return self.example
+        return dataclasses.replace(self.example, answers=_distinct(map(column.option, self.golds)))
+
+
+def draft_of(row: Row, columns: Columns, default_id: str, settings: FileSettings) -> Draft:
+    cells = columns.cells(row)
+    if "chat" in cells:
+        cells = read_chat(cells["chat"]) | cells
+    parts = (
+        cells["question"]
+        if len(columns.fields.get("question", ())) > 1
+        else [cells.get("question")]
+    )
+    assert isinstance(parts, list)
+    if not (question := " ".join(as_text(x, "the question").strip() for x in parts).strip()):
         raise UserError("the question is empty")
-    context, passage_starts = _context(cells.get("context"))
-
-    choices = read_choices(cells.get("options"))
-    if columns.options:
-        in_columns = read_choices([name and row[name] for name in columns.options])
-        if choices.texts and in_columns.texts not in ((), choices.texts):
-            raise UserError("the options are given twice, as a list and as columns, and differ")
-        choices = choices if choices.texts else in_columns
-
-    declared = _declared_format(cells.get("format"), choices.texts, format)
-    given = _given_answers(cells)
-    if choices.texts:
-        answers = _distinct(named_option(answer, choices, index_base) for answer in given)
-    else:
+    if "options" in cells and columns.fields["options"] == columns.fields.get("question"):
+        question, options = split_off_options(question)
+        cells["options"] = options or None
+    context, passage_starts = read_context(cells.get("context"))
+    choices = _choices(question, cells, columns)
+    declared = _declared_format(cells.get("format"), choices.texts, settings.format)
+    answers: Iterable[str] = ()
+    golds: list[Gold] = []
+    if settings.with_answers and choices.texts:
+        golds = [] if "distractors" in cells and choices.marked else _golds(cells, choices)
+        answers = choices.marked or ()
+    elif settings.with_answers:
+        given = _given_answers(_with_vector_as_text(cells)) or _filled(
+            cells.get("label"), "the label"
+        )
         texts = (as_answer(answer, "an answer") for answer in given)
-        answers = _distinct(_STANDARD_SPELLING.get(text.lower(), text) for text in texts)
-    return Example(
+        answers = (_STANDARD_SPELLING.get(text.lower(), text) for text in texts)
+    example = Example(
         id=as_text(cells.get("id"), "the id").strip() or default_id,
         format=declared or guess_format(question, choices.texts, context),
         format_is_guessed=not (declared or choices.texts),
@@ -72,25 +89,46 @@ def example_from_row(
         context=context,
         passage_starts=passage_starts,
         title=as_text(cells.get("title"), "the title").strip(),
-        answers=answers,
+        answers=_distinct(answers),
+        kept=_kept(row, columns, settings.keep) if settings.keep else "",
     )
+    return Draft(example, golds)
 
 
-def check_index_base(index_base: int | None) -> None:
-    if index_base not in (None, 0, 1):
-        raise UserError(f"--index-base must be 0 or 1, not {index_base}")
+def _choices(question: str, cells: Mapping[str, object], columns: Columns) -> Choices:
+    def read(field: str) -> Choices:
+        paths = columns.fields.get(field, ())
+        return read_choices(cells.get(field), [x and x[-1] for x in paths] if paths[1:] else ())
+
+    choices = read("options")
+    if "option_columns" in cells:
+        in_columns = read("option_columns")
+        if choices.texts and in_columns.texts not in ((), choices.texts):
+            raise UserError("the options are given twice, as a list and as columns, and differ")
+        return choices if choices.texts else in_columns
+    if "distractors" in cells and (wrong := _distractors(cells["distractors"], columns)):
+        right = _distinct(as_text(x, "the answer").strip() for x in _given_answers(cells))
+        if not right:
+            raise UserError("there are distractors, but no answer to put among them")
+        return with_distractors(question, right[:1], wrong)
+    return choices
 
 
-def _context(cell: object) -> tuple[str, tuple[int, ...]]:
-    """Not stripped, so that an answer's offsets hold in the user's own copy."""
-    starts: tuple[int, ...] = ()
-    if isinstance(cell := native(cell), (list, tuple)):
-        limits.check("the context", len(cell), limits.PASSAGES, "passages")
-        passages = [as_text(x, "a passage", limits.CONTEXT_CHARACTERS) for x in cell]
-        lengths = (len(passage) + len(PASSAGE_SEPARATOR) for passage in passages[:-1])
-        cell, starts = PASSAGE_SEPARATOR.join(passages), (0, *itertools.accumulate(lengths))
-    context = as_text(cell, "the context", limits.CONTEXT_CHARACTERS)
-    return (context, starts) if context.strip() else ("", ())
+def _distractors(cell: object, columns: Columns) -> list[str]:
+    name = written(columns.fields["distractors"])
+    if isinstance(cell, str) and name.lower().endswith("s"):
+        cell = parse_cell(cell, "distractors")
+        if isinstance(cell, str) and len(cell := split_cell(cell)) == 1 and cell[0].count(",") > 1:
+            raise UserError(f"write {shown(name)} as a list, or with | between them")
+    return [as_text(item, "a distractor").strip() for item in _filled(cell, "distractors")]
+
+
+def _golds(cells: Mapping[str, object], choices: Choices) -> list[Gold]:
+    answers, labels = (
+        read_golds(given, choices)
+        for given in (_given_answers(cells), _filled(cells.get("label"), "the label"))
+    )
+    return [agreed(*labels, *answers)] if len(labels) == len(answers) == 1 else labels or answers
 
 
 def _declared_format(cell: object, options: Sequence[str], default: Format | None) -> Format | None:
@@ -105,8 +143,7 @@ def _declared_format(cell: object, options: Sequence[str], default: Format | Non
 
 def _given_answers(cells: Mapping[str, object]) -> list[object]:
     listed = parse_cell(cells.get("answers"), "answers")
-    given = as_list(cells.get("answer"), "the answer") + as_list(listed, "answers")
-    given = [answer for answer in given if not is_blank(answer)]
+    given = _filled(cells.get("answer"), "the answer") + _filled(listed, "answers")
     impossible = as_text(cells.get("is_impossible"), "is_impossible").strip().lower()
     if impossible not in _FALSE:
         if impossible not in _TRUE:
@@ -116,6 +153,45 @@ def _given_answers(cells: Mapping[str, object]) -> list[object]:
         return [NO_ANSWER]
     # Hugging Face's form of SQuAD 2 marks an unanswerable question only by {"text": []}.
     return given or ([NO_ANSWER] if isinstance(listed, Mapping) else [])
+
+
+def _with_vector_as_text(cells: Mapping[str, object]) -> Mapping[str, object]:
+    """Different numbers are no alternatives, so `[0, 5]` is one answer, as it is in a table."""
+
+    def is_number(item: object) -> bool:
+        items = item if isinstance(item, list) else [item]
+        return all(type(x) in (int, float, SpelledNumber) for x in items)
+
+    answer = cells.get("answer")
+    if isinstance(answer, list) and answer[1:] and all(map(is_number, answer)):
+        return {**cells, "answer": str(answer).replace("'", "")}
+    return cells
+
+
+def _filled(cell: object, name: str) -> list[object]:
+    return [] if cell is None else [item for item in as_list(cell, name) if not is_blank(item)]
+
+
+def _kept(row: Row, columns: Columns, keep: Sequence[str]) -> str:
+    names = [x for name in keep for x in (columns.unused(row) if name == KEEP_ALL else [name])]
+    paths = (path for name in names for path in resolve(name, row) if path)
+    try:
+        kept = {dotted(path): _as_json(select(row, path)) for path in paths}
+    except RecursionError:
+        raise UserError("a kept column is nested too deeply") from None
+    text = json.dumps(kept, ensure_ascii=False)
+    return as_text(text, "what is kept", limits.LINE_CHARACTERS)
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_json, value)]
+    if isinstance(value, SpelledNumber | float):
+        number = float(value)
+        return number if abs(number) < float("inf") else native(number) and str(value)
+    return value if isinstance(value, str | int | None) else str(value)
 
 
 def _distinct(answers: Iterable[str]) -> tuple[str, ...]:

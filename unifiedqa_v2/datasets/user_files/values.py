@@ -4,11 +4,12 @@ import ast
 import collections
 import datetime
 import decimal
+import functools
 import json
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unifiedqa_v2.datasets.user_files import limits
@@ -17,6 +18,11 @@ from unifiedqa_v2.qa.example import SPAN_SEPARATOR
 
 # In a CSV file a boolean is one of these words, in any case.
 BOOLEAN_WORDS = {"true": "yes", "false": "no"}
+# Where an answer or an option is an object, the keys that may hold its text.
+TEXT_KEYS = (
+    *("text", "answertext", "optiontext", "choicetext"),
+    *("answer", "option", "choice", "content", "value"),
+)
 
 _SCALAR = str | int | float | decimal.Decimal | datetime.date | datetime.time
 # An item of a list as pandas or NumPy prints it into a cell: ['a', 'b'] or ['a' 'b'].
@@ -32,8 +38,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-# Decimals stay as they are spelled: 1.50 is not 1.5.
-JSON = json.JSONDecoder(parse_float=str, object_pairs_hook=_without_repeats, strict=False)
+class SpelledNumber(str):
+    """A JSON decimal stays as it is spelled: 1.50 is not 1.5."""
+
+
+JSON = json.JSONDecoder(parse_float=SpelledNumber, object_pairs_hook=_without_repeats, strict=False)
 
 
 def shown(value: object) -> str:
@@ -52,6 +61,20 @@ def native(value: object) -> object:
     if not isinstance(value, float):
         return value
     return None if math.isnan(value) else int(value) if value.is_integer() else value
+
+
+@functools.lru_cache(maxsize=4096)
+def plain(name: object) -> str:
+    """A column's name or a key, without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", str(name).lower())
+
+
+def key_among(value: Mapping, names: Sequence[str]) -> Any:
+    """The object's own key for the first of these plain names that it has, or None."""
+    if names[0] in value:
+        return names[0]
+    keys = {plain(key): key for key in value}
+    return next((keys[name] for name in names if name in keys), None)
 
 
 def is_blank(value: object) -> bool:
@@ -123,4 +146,6 @@ def _printed_item(item: str) -> object:
 def _unwrapped(value: object) -> object:
     if type(value) is str:
         return value
-    return native(value["text"] if isinstance(value, Mapping) and "text" in value else value)
+    if isinstance(value, Mapping) and (key := key_among(value, TEXT_KEYS)) is not None:
+        value = value[key]
+    return native(value)

@@ -23,6 +23,7 @@ from unifiedqa_v2.storage.manifests import Manifest, read_manifest, write_manife
 _RECORD = Manifest("relations_fold.json", version=1, key="fold", writer="uqa relations build")
 # The suffix of each sample's task, and its training rows.
 AMOUNTS = {"1k": 10**3, "10k": 10**4, "100k": 10**5, "1m": 10**6}
+_SQUAD = "squad1_1"
 _DRAFT = ".relations.incomplete"
 
 _log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class Builder:
     seed: int = 0
 
     def build(self, uwre: epath.Path | None, squad: epath.Path | None) -> None:
-        """`uwre` is a folder or a single file, and `squad` a folder. None downloads."""
+        """`uwre` is a folder or one file, and `squad` a folder. None downloads, if it must."""
         if min(self.fold, self.seed) < 0:
             raise UserError("the fold and the seed cannot be negative")
         if uwre and not uwre.exists():
@@ -88,10 +89,28 @@ class Builder:
 
     def _squad(self, folder: epath.Path | None) -> None:
         card = cards.card("squad_negatives")
-        self._prepare_whole(card, folder)
+        if folder or not self._use_prepared_squad(card):
+            self._prepare_whole(card, folder)
         for split in card.splits:
             rows = self._rows(card.name, split)
             self._write("squad_no_answer_found", split, map(with_token, rows()))
+
+    def _use_prepared_squad(self, card: cards.Card) -> bool:
+        def has(name: str) -> bool:
+            return all(prepared.is_prepared(name, split, self.data_dir) for split in card.splits)
+
+        if not has(card.name) and has(_SQUAD):
+            _log.info(
+                "Using the prepared %s. It has no offsets, so a negative lacks every sentence with"
+                " an answer's text; --squad takes out only those that were annotated",
+                _SQUAD,
+            )
+            for split in card.splits:
+                whole = Split(card, split, [])
+                paragraphs = readers.squad_paragraphs(self._rows(_SQUAD, split)())
+                rows = whole.read(readers.with_negatives, {"paragraphs": paragraphs})
+                self._write(card.name, split, rows)
+        return has(card.name)
 
     def _split_file(self, path: epath.Path) -> None:
         def rows() -> Iterator[Example]:

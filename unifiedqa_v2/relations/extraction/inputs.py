@@ -2,11 +2,13 @@
 
 import logging
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.paths import listed
 from unifiedqa_v2.datasets.user_files.schema import Schema
+from unifiedqa_v2.datasets.user_files.settings import ROWS, FileSettings
 from unifiedqa_v2.datasets.user_files.table_reader import read_table
 from unifiedqa_v2.datasets.user_files.values import as_list, as_text, shown
 from unifiedqa_v2.errors import UserError
@@ -15,9 +17,10 @@ from unifiedqa_v2.runtime.progress import progress
 
 MAX_TEMPLATES = 10_000
 
-_ENTITIES = Schema("rows of entity and text", required=("entity", "text"))
+_ENTITIES = Schema("rows of entity and text", ("entity", "text"), optional=("id",))
 _RELATIONS = Schema("rows of relation and template", required=("relation", "template"))
 
+_Item = TypeVar("_Item")
 _log = logging.getLogger(__name__)
 
 
@@ -27,17 +30,17 @@ class Entity(NamedTuple):
     text: str
 
 
-def read_entities(path: str) -> Iterator[Entity]:
+def read_entities(path: str, settings: FileSettings | None = None) -> Iterator[Entity]:
     """Rows of `entity`, `text` and perhaps `id`, which is otherwise the row's number."""
-    return read_table(path, _ENTITIES, _entity)
+    return _read(path, _ENTITIES, settings, _entity)
 
 
-def read_relations(path: str) -> dict[str, list[str]]:
+def read_relations(path: str, settings: FileSettings | None = None) -> dict[str, list[str]]:
     """Rows of `relation` and `template`. In JSON, `template` may be a list."""
     # A template that is listed twice gets one vote.
     found: dict[str, dict[str, None]] = {}
     count = 0
-    for name, templates in read_table(path, _RELATIONS, _relation):
+    for name, templates in _read(path, _RELATIONS, settings, _relation):
         count += len(templates)
         limits.check(path, count, MAX_TEMPLATES, "templates")
         found.setdefault(name, {}).update(dict.fromkeys(templates))
@@ -56,14 +59,26 @@ def with_progress(entities: Iterable[Entity], total: int | None, shown: bool) ->
             yield entity
 
 
-def _entity(cells: Mapping[str, object], number: int) -> Entity:
-    row = _ENTITIES.by_field(cells)
+def _read(
+    path: str,
+    schema: Schema,
+    settings: FileSettings | None,
+    parse: Callable[[Mapping[str, object], int], _Item],
+) -> Iterator[_Item]:
+    """One set of flags describes both files."""
+    if settings:
+        settings.check_fields(_ENTITIES.fields + _RELATIONS.fields)
+        own = (*schema.fields, ROWS) if schema is _ENTITIES else schema.fields
+        schema = schema.with_settings(settings.only(own))
+    return read_table(path, schema, lambda cells, number: parse(schema.by_field(cells), number))
+
+
+def _entity(row: Mapping[str, object], number: int) -> Entity:
     text = as_text(_cell(row, "text"), "the text", limits.CONTEXT_CHARACTERS)
     return Entity(as_text(row.get("id"), "the id") or str(number), _name(row, "entity"), text)
 
 
-def _relation(cells: Mapping[str, object], number: int) -> tuple[str, list[str]]:
-    row = _RELATIONS.by_field(cells)
+def _relation(row: Mapping[str, object], number: int) -> tuple[str, list[str]]:
     given = as_list(_cell(row, "template"), "template") or [""]
     templates = [as_text(template, "the template").strip() for template in given]
     for template in templates:
@@ -76,7 +91,9 @@ def _relation(cells: Mapping[str, object], number: int) -> tuple[str, list[str]]
 
 def _cell(row: Mapping[str, object], name: str) -> object:
     if name not in row:
-        raise UserError(f"there is no column named {name}, only {shown(', '.join(row))}")
+        raise UserError(
+            f"there is no column named {name}, only {listed(row)}; pass --column {name}=NAME"
+        )
     return row[name]
 
 

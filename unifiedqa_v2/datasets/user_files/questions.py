@@ -1,0 +1,110 @@
+"""A stream of rows as questions: understands their columns first, and their answers as it goes."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from unifiedqa_v2.datasets.user_files import limits
+from unifiedqa_v2.datasets.user_files.bad_rows import Misread, warn_once
+from unifiedqa_v2.datasets.user_files.columns import Columns, match_columns
+from unifiedqa_v2.datasets.user_files.doubts import doubt_about
+from unifiedqa_v2.datasets.user_files.golds import GoldColumn, Kind
+from unifiedqa_v2.datasets.user_files.paths import Row, check_named, listed
+from unifiedqa_v2.datasets.user_files.question_schema import QuestionSchema
+from unifiedqa_v2.datasets.user_files.rows import KEEP_ALL, Draft, draft_of
+from unifiedqa_v2.datasets.user_files.table_reader import with_sample
+from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import Example
+
+_MOST_SHAPES = 1000
+
+
+def examples_of(
+    rows: Iterator[tuple[str, Row | Example | UserError]], schema: QuestionSchema
+) -> Iterator[tuple[str, Example | UserError]]:
+    """A row is held back only while later ones may still settle what its answer means."""
+    sample, rows = with_sample(rows)
+    shapes, column = _Shapes(schema, sample), GoldColumn(schema.settings.index_base)
+    waiting = collections.deque[tuple[str, Draft | UserError]]()
+
+    def ready(at_end: bool) -> Iterator[tuple[str, Example | UserError]]:
+        while waiting:
+            place, draft = waiting[0]
+            may_wait = not at_end and len(waiting) <= limits.ROWS_AHEAD
+            if may_wait and isinstance(draft, Draft) and any(map(column.is_open, draft.golds)):
+                return
+            waiting.popleft()
+            try:
+                yield place, draft if isinstance(draft, UserError) else draft.finished(column)
+            except UserError as error:
+                yield place, error
+
+    for number, (place, row) in enumerate(rows, 1):
+        try:
+            if isinstance(row, UserError):
+                raise row
+            if isinstance(row, Example):
+                draft = Draft(row)
+            else:
+                columns = shapes.columns_of(row)
+                column.declared = Kind.LABEL if "label" in columns.fields else None
+                draft = draft_of(row, columns, str(number), schema.settings)
+            for gold in draft.golds:
+                column.observe(gold)
+            waiting.append((place, draft))
+        except UserError as error:
+            waiting.append((place, error))
+        yield from ready(at_end=False)
+    yield from ready(at_end=True)
+
+
+class _Shapes:
+    """The rows of a JSON file need not all have the same keys."""
+
+    def __init__(self, schema: QuestionSchema, sample: Sequence[Row]) -> None:
+        self._schema = schema
+        self._sample = sample
+        self._known: dict[tuple[str, ...], Columns] = {}
+        self._remembered = dict(schema.settings.remembered)
+
+    def columns_of(self, row: Row) -> Columns:
+        if not isinstance(row, Mapping):
+            kind = type(row).__name__
+            raise UserError(f"a row must map column names to values, but is of type {kind}")
+        if columns := self._known.get(tuple(row)):
+            return columns
+        if not self._known and self._sample:
+            self._check_names()
+            # The fullest first, since an unlabelled row cannot show that `answers` are options.
+            fullest = max(self._sample, key=len)
+            if not self._schema.missing(fullest):
+                self._understand(fullest)
+        return self._known.get(tuple(row)) or self._understand(row)
+
+    def _check_names(self) -> None:
+        kept = ",".join(name for name in self._schema.settings.keep if name != KEEP_ALL)
+        try:
+            check_named(self._schema.named, self._sample)
+            check_named({"": kept}, self._sample, flag="--keep")
+        except UserError as error:
+            raise Misread(error) from None
+
+    def _understand(self, row: Row) -> Columns:
+        schema, shape = self._schema, tuple(row)
+        alike = [other for other in self._sample if tuple(other) == shape] or [row]
+        schema.check_header(shape)
+        settings = dataclasses.replace(schema.settings, remembered=self._remembered)
+        columns = match_columns(alike, schema.named, self._remembered)
+        if self._known and not {"question", "chat"} & columns.fields.keys():
+            raise UserError(f"no column is named question; found {listed(row) or 'none'}")
+        if doubt := doubt_about(alike, schema.named, settings):
+            raise Misread(doubt)
+        if columns.fields.get("options") == (("answers",),):
+            self._remembered.setdefault("options", "answers")
+        keep = schema.settings.keep
+        if KEEP_ALL not in keep and (unused := [x for x in columns.unused(row) if x not in keep]):
+            warn_once(f"Ignoring the columns {listed(unused)}")
+        if len(self._known) == _MOST_SHAPES:
+            self._known.popitem()
+        self._known[shape] = columns
+        return columns
