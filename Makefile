@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := uv==0.14.0
-# Only the comparisons with transformers need PyTorch. pip installs it, outside the lock file,
-# so that pip's own settings can choose a CPU build.
-TORCH := torch==2.13.0
+# Only the comparisons with transformers and PEFT need PyTorch. pip installs it, outside the lock
+# file, so that pip's own settings can choose a CPU build.
+TORCH := torch==2.13.0 peft==0.22.0
 
 # A version for uv to find, or the path of an interpreter.
 PYTHON_312 ?= 3.12

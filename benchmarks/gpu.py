@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.random_model import architecture
 from benchmarks.workload import Pair, alone
-from unifiedqa_v2.model.formats.huggingface import config_to_json
+from unifiedqa_v2.model.formats.huggingface.config import config_to_json
 
 # Lengths in the workload, in tokens, at these quantiles.
 _QUANTILES = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1]

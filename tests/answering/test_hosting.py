@@ -12,7 +12,7 @@ import pytest
 from tests import support
 from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.model.formats.huggingface import write_huggingface
+from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
 from unifiedqa_v2.model.formats.t5x import write_t5x
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.qa import templates

@@ -153,6 +153,13 @@ def test_a_card_says_where_positions_count_from(own_cards, data_dir):
     assert [example.answers for example in prepared.examples("quiz", "test", data_dir)] == [("x",)]
 
 
+def test_a_card_names_columns(own_cards, data_dir):
+    settings = 'settings.columns = { question = "Frage", options = ["x", "y"], answer = "z" }'
+    own_cards({"quiz.toml": QUIZ + settings, "q.csv": "Frage,x,y,z\nWhich?,tin,lead,B\n"})
+    preparation.prepare(cards.card("quiz"), data_dir)
+    assert [x.answers for x in prepared.examples("quiz", "test", data_dir)] == [("lead",)]
+
+
 def test_questions_without_options_under_a_multiple_choice_card_are_reported(
     own_cards, data_dir, caplog
 ):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import shutil
 import zipfile
 
@@ -14,7 +15,7 @@ import safetensors.numpy
 from tests import support
 from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.model.formats import huggingface
+from unifiedqa_v2.model.formats.huggingface import writing
 from unifiedqa_v2.model.loading import RELEASED, open_model
 from unifiedqa_v2.model.weights import weight_specs
 from unifiedqa_v2.qa.encoding import input_text
@@ -55,10 +56,23 @@ def as_pickle(folder, **options):
 def test_an_export_reads_back_whole_or_sharded(toy_run, exported, tmp_path, monkeypatch):
     run = open_model(toy_run)
     assert_same_weights(open_model(exported), run)
-    monkeypatch.setattr(huggingface, "_SHARD_BYTES", 100_000)
-    huggingface.write_huggingface(run, tmp_path)
+    monkeypatch.setattr(writing, "_SHARD_BYTES", 100_000)
+    writing.write_huggingface(run, tmp_path)
     assert len(list(tmp_path.glob("*.safetensors"))) > 2
     assert_same_weights(open_model(tmp_path), run)
+
+
+def test_an_export_is_ready_to_publish(toy_run, exported):
+    assert len({path.stat().st_mode for path in exported.iterdir()}) == 1
+    assert transformers.GenerationConfig.from_pretrained(exported).max_new_tokens == 12
+    card, last = (
+        (exported / "README.md").read_text(),
+        support.read_lines(toy_run / "evaluations.jsonl")[-1],
+    )
+    assert "`unifiedqa`" in card and "which is a metal? \\n (a) wood (b) iron\n-> iron" in card
+    assert re.search(r"train.jsonl *\| *100.0%", card) and "1,000 steps" in card
+    assert re.search(rf"train.jsonl *\| *{last['scores']['train.jsonl']:.1f} ", card)
+    assert str(toy_run.parent) not in card
 
 
 def test_transformers_and_ctranslate2_answer_as_we_do_from_an_export(toy_run, exported, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.model.config import Execution, Lengths
-from unifiedqa_v2.model.formats.huggingface import _their_name
+from unifiedqa_v2.model.formats.huggingface.weights import their_name
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh
 from unifiedqa_v2.model.t5 import T5
@@ -89,7 +89,7 @@ def test_packed_logits_loss_and_gradients_equal_theirs_one_by_one(pair):
     parameters = dict(theirs.named_parameters())
     assert len(parameters) == len(gradients)
     for name, gradient in gradients.items():
-        wanted = parameters[_their_name(name)].grad.numpy()
+        wanted = parameters[their_name(name)].grad.numpy()
         wanted = wanted if name == "token_embedder/embedding" else wanted.T
         assert np.linalg.norm(gradient - wanted) < 1e-4 * np.linalg.norm(wanted), name
 

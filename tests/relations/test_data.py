@@ -88,6 +88,22 @@ def test_negatives_lose_every_sentence_that_a_span_touches(built):
     assert rows["q0"].answer_start == PARAGRAPH.rindex("red")
 
 
+@pytest.mark.parametrize("task", ["squad1_1", "squad_negatives"])
+def test_squad_that_is_prepared_is_not_downloaded(task, sources, built, data_dir, monkeypatch):
+    preparation.prepare(cards.card(task), data_dir, sources)
+    monkeypatch.delattr(preparation, "Downloader")
+    Builder(data_dir=data_dir).build(sources / "uwre.tsv", None)
+    ours, from_source = (read(x, "squad_negatives", "train") for x in (data_dir, built))
+    assert [x.answers[0] for x in ours if not is_negative(x)] == [
+        x.answers[0] for x in from_source if not is_negative(x)
+    ]
+    if task == "squad1_1":
+        assert is_negative(ours[1]) and "red" not in ours[1].context
+    else:
+        assert ours == from_source
+    assert read(data_dir, "squad_no_answer_found", "validation")
+
+
 def test_a_wrong_offset_is_refused(tmp_path, data_dir):
     (tmp_path / "train-v1.1.json").write_text(squad_file(PARAGRAPH, [[("red", 3)]]))
     with pytest.raises(UserError, match="record 1: the answer 'red' is not at offset 3"):

@@ -111,7 +111,12 @@ def test_a_relation_spelt_in_two_ways_is_pointed_out(tmp_path, caplog):
         (read_relations, "f.csv", "relation,template\n,XXX", "the relation is empty"),
         (read_relations, "f.csv", "relation,template\n", "no rows of relation and"),
         (read_entities, "f.csv", "entity,text\nAnn,One, two", "line 2: 3 cells under"),
-        (read_entities, "f.csv", "entity,body\nAnn,One", "found 'entity', 'body'. Pass --column text=NAME"),
+        (
+            read_entities,
+            "f.csv",
+            "entity,body\nAnn,One",
+            "found 'entity', 'body'. Pass --column text=NAME",
+        ),
         (read_entities, "f.jsonl", '{"entity": "A"}', "no column named text"),
         (read_entities, "f.csv", "entity,text\nA,b\ntext,entity", "line 3: .*another order"),
         (read_entities, "f.jsonl", "// a comment", "line 1: not valid JSON"),

@@ -111,7 +111,7 @@ class Planner:
     def _fitting(self, hit: Hit, example: Example, room: int) -> Iterator[tuple[Hit, int]]:
         """With its tokens. A passage that has too many gives way to its best parts."""
         text = hit.passage.text
-        size = len(self.vocabulary.processor.encode(self._as_read(text)))
+        size = len(self.vocabulary.tokens(self._as_read(text)))
         if size <= room or len(text) <= _FEWEST_TOKENS:
             yield hit, size
             return

@@ -36,5 +36,5 @@ def is_unreadable(text: str, vocabulary: Vocabulary) -> bool:
         return False
     words, processor = _WORD.findall(text[:_SAMPLED_CHARACTERS]), vocabulary.processor
     foreign = (run for word in words for run in _FOREIGN.findall(word))
-    unknown = (run for run in foreign if processor.unk_id() in processor.encode(run))
+    unknown = (run for run in foreign if processor.unk_id() in vocabulary.tokens(run))
     return sum(map(len, unknown)) > _UNREADABLE_SHARE * sum(map(len, words))

@@ -59,7 +59,7 @@ class UnifiedQA:
         self.vocabulary = vocabulary
         self.template = template
         self.min_score = min_score
-        self._finder = SpanFinder(lambda text: vocabulary.decode(vocabulary.processor.encode(text)))
+        self._finder = SpanFinder(lambda text: vocabulary.decode(vocabulary.tokens(text)))
 
     @classmethod
     def load(

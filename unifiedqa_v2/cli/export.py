@@ -24,12 +24,14 @@ def export(
 
     Example: uqa export --model runs/mine --format hf --out mine-hf
     """
+    from unifiedqa_v2.evaluation.model_card import model_card
     from unifiedqa_v2.locations import user_path
-    from unifiedqa_v2.model.formats.huggingface import write_huggingface
+    from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
     from unifiedqa_v2.model.formats.t5x import write_t5x
     from unifiedqa_v2.model.loading import open_model
     from unifiedqa_v2.storage import outputs
     from unifiedqa_v2.storage.files import drafting, is_remote
+    from unifiedqa_v2.storage.run_folder import RunFolder
 
     folder = user_path(out)
     if is_remote(folder):
@@ -42,3 +44,5 @@ def export(
     with drafting(folder.resolve()) as draft:
         draft.mkdir(parents=True)
         write(stored, Path(draft))
+        card = model_card(stored, RunFolder.containing(user_path(model or "")))
+        (draft / "README.md").write_text(card, encoding="utf-8")

@@ -17,7 +17,7 @@ from unifiedqa_v2.model.dropout import LayerMasks
 from unifiedqa_v2.model.linear import Linear, look_up
 from unifiedqa_v2.model.memory import Memory, PaddedMemory, PooledMemory
 from unifiedqa_v2.model.sharding import constrain
-from unifiedqa_v2.model.weights import EMBEDDING, Weights, mlp_inputs
+from unifiedqa_v2.model.weights import EMBEDDING, OUTPUT, Weights, mlp_inputs
 
 ACTIVATIONS = {"relu": jax.nn.relu, "gelu": jax.nn.gelu, "linear": jax.nn.identity}
 
@@ -188,7 +188,7 @@ class Embeddings(nnx.Module):
         self.table, self.dtype = nnx.Param(table), rounded.dtype
         self.norm = RMSNorm(config, weights, "decoder/decoder_norm")
         tied = config.logits_via_embedding
-        self.output = Linear(rounded.T if tied else weights["decoder/logits_dense/kernel"])
+        self.output = Linear(rounded.T if tied else weights[OUTPUT])
         self.output_scale = config.emb_dim**-0.5 if tied else 1.0
 
     def __call__(self, tokens_bt: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """Opens a model by any of the names that a user may have for it."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -7,7 +8,14 @@ from pathlib import Path
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.formats import hub
-from unifiedqa_v2.model.formats.huggingface import CONFIG_FILE, open_huggingface, open_repository
+from unifiedqa_v2.model.formats.huggingface.adapters import ADAPTER_CONFIG, open_adapter
+from unifiedqa_v2.model.formats.huggingface.config import CONFIG_FILE
+from unifiedqa_v2.model.formats.huggingface.opening import (
+    finder,
+    model_folder,
+    open_huggingface,
+    open_repository,
+)
 from unifiedqa_v2.model.formats.run import open_run
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.storage.damage import is_device_fault
@@ -31,13 +39,13 @@ def open_model(name: str | os.PathLike[str], *, download: bool = True) -> Stored
     name = os.fspath(name)
     folder = user_path(name)
     if not (exists(folder) if is_remote(folder) else folder.exists()):
-        return open_repository(_repository(name), download=download)
+        return _open_on_the_hub(name, download)
     if run := RunFolder.containing(folder):
         return open_run(run, folder)
-    if exists(folder / CONFIG_FILE):
-        if is_remote(name):
-            raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")
-        return _open_huggingface_folder(name, Path(folder))
+    if is_remote(name) and exists(folder / CONFIG_FILE):
+        raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")
+    if not is_remote(name) and (found := model_folder(Path(folder))):
+        return _open_huggingface_folder(name if found == Path(folder) else str(found), found)
     # Imported late, since TensorStore would slow the start of every other format.
     from unifiedqa_v2.model.formats.t5x import find_checkpoint, open_t5x
 
@@ -46,27 +54,37 @@ def open_model(name: str | os.PathLike[str], *, download: bool = True) -> Stored
     raise UserError(f"{name} is not a run folder, a Hugging Face folder or a t5x checkpoint")
 
 
-def _repository(name: str) -> str:
+def _open_on_the_hub(name: str, download: bool) -> StoredModel:
     repository = RELEASED.get(name, name)
     if not (re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository) or repository in _OWNERLESS):
         hint = "" if "/" in name else f", and the short names are {', '.join(RELEASED)}"
         raise UserError(f"no model at {name}: there is no such folder{hint}")
-    if os.path.isdir(os.path.dirname(name)):
-        hub.check_without_waiting(repository, CONFIG_FILE)
-    if not hub.fetch(repository, CONFIG_FILE):
+    fetch = functools.partial(hub.fetch, repository)
+    if not hub.cached(repository, ADAPTER_CONFIG) or hub.cached(repository, CONFIG_FILE):
+        if os.path.isdir(os.path.dirname(name)):
+            hub.check_without_waiting(repository, CONFIG_FILE)
+        if fetch(CONFIG_FILE):
+            return open_repository(repository, download=download)
+    if not fetch(ADAPTER_CONFIG):
         raise UserError(
             f"no model at {name}: there is no such folder, and Hugging Face has no {CONFIG_FILE} "
             f"for {repository}"
         )
-    return repository
+    return open_adapter(repository, fetch, _open_base)
 
 
 def _open_huggingface_folder(name: str, folder: Path) -> StoredModel:
-    def find(filename: str) -> Path | None:
-        return path if (path := folder / filename).is_file() else None
-
+    find = finder(folder)
+    if find(ADAPTER_CONFIG):
+        return open_adapter(name, find, _open_base)
     return retrying(
         lambda: open_huggingface(name, at_hand=find, fetch=find),
         f"{name} cannot be read",
         is_device_fault,
     )
+
+
+def _open_base(name: str) -> StoredModel:
+    if os.path.isfile(os.path.join(name, ADAPTER_CONFIG)):
+        raise UserError(f"{name} is named as an adapter's base, but is an adapter itself")
+    return open_model(name)

@@ -24,6 +24,7 @@ Weights = dict[str, jax.Array]
 SliceReader = Callable[[str, tuple[slice, ...]], np.ndarray]
 
 EMBEDDING = "token_embedder/embedding"
+OUTPUT = "decoder/logits_dense/kernel"
 _READER_THREADS = 4
 
 
@@ -74,9 +75,7 @@ def weight_specs(config: T5Config) -> dict[str, Spec]:
                 specs |= {f"{layer}/{block}/{name}/kernel": spec for name, spec in kernels.items()}
         specs[f"{stack}/{stack}_norm/scale"] = norm
     if not config.logits_via_embedding:
-        specs["decoder/logits_dense/kernel"] = Spec(
-            (emb, config.vocab_size), ("embed", "vocab"), emb**-0.5
-        )
+        specs[OUTPUT] = Spec((emb, config.vocab_size), ("embed", "vocab"), emb**-0.5)
     return specs
 
 

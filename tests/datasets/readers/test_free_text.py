@@ -57,7 +57,7 @@ def test_drop_spans_numbers_dates_and_blanks(read):
 
     answers = [
         answer(spans=["Ann", "Bo"]),
-        answer(number="7"),
+        answer(number="7", spans=["one", "six"]),
         answer(date={"day": "", "month": "May", "year": "1802"}),
         answer(date={"day": "", "month": "", "year": ""}),
     ]

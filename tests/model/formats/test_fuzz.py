@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import fuzzing, support
-from unifiedqa_v2.model.formats.huggingface import write_huggingface
+from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
 from unifiedqa_v2.model.formats.t5x import write_t5x
 from unifiedqa_v2.model.formats.torch_pickle import TorchFile
 from unifiedqa_v2.model.loading import open_model

@@ -20,7 +20,7 @@ from tests import support
 from tests.model.formats.mock_hub import COMMIT, MockHub
 from unifiedqa_v2.errors import Outage, UserError
 from unifiedqa_v2.model.formats.hub import STANDARD_VOCABULARY
-from unifiedqa_v2.model.formats.huggingface import write_huggingface
+from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
 from unifiedqa_v2.model.loading import RELEASED, open_model
 from unifiedqa_v2.model.weights import EMBEDDING
 
@@ -186,15 +186,16 @@ def test_an_outage_that_lasts_is_no_mistake(method, fault, hub, load, cache, rel
     cache(without(released, "spiece.model"))
     hub.faults[method] = [fault] * 100
     last_line = load(expect=1, UQA_RETRY_SECONDS="0.25").splitlines()[-1]
-    assert last_line.startswith(f"uqa: spiece.model of {REPOSITORY} cannot be downloaded")
-    assert hub.requests.count((method, "spiece.model")) == 2
+    name = "spiece.model" if method == "GET" else "added_tokens.json"
+    assert last_line.startswith(f"uqa: {name} of {REPOSITORY} cannot be downloaded")
+    assert hub.requests.count((method, name)) == 2
 
 
 @pytest.mark.parametrize(
     ("name", "faults", "offline", "requests", "reason"),
     [
         ("allenai/unifiedqa-t5-smal", [], "0", 1, "Hugging Face has no such model"),
-        ("allenai/on-a-mirror", [404], "0", 1, "has no config.json"),
+        ("allenai/on-a-mirror", [404, 404], "0", 2, "has no config.json"),
         ("v2-smal", [503], "0", 0, "the short names are v1-small"),
         ("runs/mien", [503], "0", 1, "Hugging Face cannot be asked"),
         ("v2-small", [], "1", 0, "HF_HUB_OFFLINE"),

@@ -1,0 +1,1 @@
+"""Hugging Face folders and repositories. A model gives transformers' logits, or is refused."""
