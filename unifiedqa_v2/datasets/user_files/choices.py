@@ -65,10 +65,10 @@ def read_choices(value: object, columns: Sequence[object] = ()) -> Choices:
     """
     if value is None:
         return NO_CHOICES
-    value = native(value if split_own_labels(value) else parse_cell(value, "options"))
     if isinstance(value, str):
-        value = split_cell(value)
-    value, labels, marks = _with_labels_and_marks(value)
+        value = value if split_own_labels(value) else parse_cell(value, "options")
+        value = split_cell(value) if isinstance(value, str) else value
+    value, labels, marks = _with_labels_and_marks(native(value))
 
     items = as_list(value, "options")
     texts = [as_text(item, "an option").strip() for item in items]
@@ -88,9 +88,8 @@ def read_choices(value: object, columns: Sequence[object] = ()) -> Choices:
         raise UserError(
             f"{shown(texts[0])} is the only option; give two or more, as a list or with | between"
         )
-    written = [*map(loosely, texts)]
-    own_labels, texts = _without_labels(texts)
-    aliases = dict(zip(written, texts, strict=True)) if own_labels else {}
+    written, (own_labels, texts) = texts, _without_labels(texts)
+    aliases = dict(zip(map(loosely, written), texts, strict=True)) if own_labels else {}
     aliases |= {x: text for x, text in zip(map(plain, columns), texts, strict=False) if x[1:]}
     return Choices(
         tuple(texts),
@@ -134,9 +133,9 @@ def split_off_options(question: str) -> tuple[str, list[str]]:
     return question, []
 
 
-def split_own_labels(cell: object) -> list[str]:
+def split_own_labels(cell: str) -> list[str]:
     """The options in "a) 38, b) 27", each still with its label. Empty if it is not so written."""
-    first = _OWN_LABEL.fullmatch(cell.strip()) if isinstance(cell, str) else None
+    first = _OWN_LABEL.fullmatch(cell.strip())
     if not first or first[1] not in ("a", "A"):
         return []
     rest, options = first.string, list[str]()

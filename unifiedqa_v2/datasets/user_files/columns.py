@@ -26,7 +26,17 @@ class Columns:
     fields: Mapping[str, Paths]
 
     def cells(self, row: Row) -> dict[str, object]:
-        return {field: cell_at(row, paths) for field, paths in self.fields.items()}
+        whole, others = self._parts
+        cells = {field: row[name] for field, name in whole}
+        return cells | {field: cell_at(row, paths) for field, paths in others} if others else cells
+
+    @functools.cached_property
+    def _parts(self) -> tuple[list[tuple[str, str]], list[tuple[str, Paths]]]:
+        """The fields that are one whole column, which is quick to read, and the others."""
+        whole = {
+            x: y[0][0] for x, y in self.fields.items() if len(y) == 1 and y[0] and not y[0][1:]
+        }
+        return [*whole.items()], [item for item in self.fields.items() if item[0] not in whole]
 
     def unused(self, row: Row) -> list[str]:
         used = {path[0] for paths in self.fields.values() for path in paths if path}

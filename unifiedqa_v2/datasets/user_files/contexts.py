@@ -27,7 +27,7 @@ def read_context(cell: object) -> tuple[str, tuple[int, ...]]:
     if isinstance(cell, str) and cell.startswith(('["', "['", '[{"', '[["')) and cell.endswith("]"):
         with contextlib.suppress(UserError):
             cell = parse_cell(cell, "the context")
-    if isinstance(cell := native(cell), Mapping):
+    if type(cell) is not str and isinstance(cell := native(cell), Mapping):
         cell = _from_object(cell)
     if isinstance(cell, (list, tuple)):
         limits.check("the context", len(cell), limits.PASSAGES, "passages")

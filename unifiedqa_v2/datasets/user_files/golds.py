@@ -47,7 +47,11 @@ def read_golds(answers: Iterable[object], choices: Choices) -> list[Gold]:
     """Labels with commas between, as in "A, C", are each a right answer."""
     golds = []
     for gold in filter(None, (_read_gold(answer, choices) for answer in answers)):
-        parts = [] if gold.possible else re.split(r" ?[,;] ?", gold.written, maxsplit=26)
+        parts = (
+            []
+            if gold.by_label or gold.possible
+            else re.split(r" ?[,;] ?", gold.written, maxsplit=26)
+        )
         several = [x for part in parts if (x := _read_gold(part, choices)) and x.possible]
         golds += several if parts and len(several) == len(parts) else [gold]
     return golds
@@ -56,8 +60,11 @@ def read_golds(answers: Iterable[object], choices: Choices) -> list[Gold]:
 def _read_gold(answer: object, choices: Choices) -> Gold | None:
     """None for an answer that is withheld."""
     text = as_text(answer, "the answer").strip()
+    by_label, position = _by_label(text, choices), None
     if text in choices.texts:
         by_text: str | None = text
+    elif by_label and text.lower() not in map(str.lower, choices.texts):
+        by_text = None
     else:
         loose = loosely(text)
         loose = loose if loose in choices.loose_texts else BOOLEAN_WORDS.get(loose, loose)
@@ -67,7 +74,6 @@ def _read_gold(answer: object, choices: Choices) -> Gold | None:
             if as_loose == loose
         }
         by_text = same.pop() if len(same) == 1 else None
-    by_label, position = _by_label(text, choices), None
     if by_text == text and not text.isalnum():
         by_label = None
     if index := _INDEX.fullmatch(text):
@@ -105,17 +111,19 @@ class GoldColumn:
     # An answer that could be either, and the kind that other rows made it.
     inferred: tuple[str, Kind] | None = None
 
-    def observe(self, gold: Gold) -> None:
-        if kind := _only_kind(gold):
-            self.kinds.add(kind)
-        if gold.by_text is None and gold.position in (0, len(gold.choices.texts)):
-            self.bases.add(min(gold.position, 1))
+    def observe(self, golds: Iterable[Gold], declared: Kind | None = None) -> None:
+        self.declared = declared
+        for gold in golds:
+            if kind := _only_kind(gold):
+                self.kinds.add(kind)
+            if gold.by_text is None and gold.position in (0, len(gold.choices.texts)):
+                self.bases.add(min(gold.position, 1))
 
     def is_open(self, gold: Gold) -> bool:
         """Whether later rows may settle what this answer means, or what to tell the user."""
         if gold.position is not None and not self._by_label(gold) and not gold.by_text:
             return not self.bases if self.index_base is None else self.index_base not in self.bases
-        return len(gold.possible) > 1 and gold.by_text is not None and not self.kinds
+        return not self.kinds and gold.by_text is not None and len(gold.possible) > 1
 
     def option(self, gold: Gold) -> str:
         by_text, by_label = gold.by_text, self._by_label(gold)
@@ -188,9 +196,9 @@ def _only_kind(gold: Gold) -> Kind | None:
 
 
 def _by_label(text: str, choices: Choices) -> str | None:
+    if text.lower() in choices.labels:
+        return choices.texts[choices.labels.index(text.lower())]
     by_label = dict(zip(choices.labels, choices.texts, strict=True))
-    if text.lower() in by_label:
-        return by_label[text.lower()]
     if alias := choices.aliases.get(loosely(text)) or choices.aliases.get(plain(text)):
         return alias
     match = _LABELLED.fullmatch(loosely(text))

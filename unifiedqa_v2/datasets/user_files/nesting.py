@@ -31,6 +31,9 @@ def chosen_parts(names: Sequence[str], schema: Schema) -> Sequence[str]:
 
 def rows_within(place: str, value: object, schema: Schema, alone: bool) -> Iterator[PlacedRow]:
     """`alone` says that the value is the whole file, so that it should hold several rows."""
+    if isinstance(value, dict) and not alone and schema.is_one_row(value):
+        yield place, value
+        return
     try:
         if isinstance(value, dict) and alone and schema.settings.columns.get(ROWS):
             others = {*_keys_with_rows(value, schema, 0)} - {*chosen_parts([*value], schema)}

@@ -84,8 +84,7 @@ def _prediction(
     choices = read_choices(None if with_options is False else row.get("options"))
     if choices.texts:
         golds = read_golds(given, choices)
-        for gold in golds:
-            column.observe(gold)
+        column.observe(golds)
         answers = [*map(column.option, golds)]
     elif with_options:
         raise UserError("this metric needs options")

@@ -25,37 +25,33 @@ def examples_of(
     """A row is held back only while later ones may still settle what its answer means."""
     sample, rows = with_sample(rows)
     shapes, column = _Shapes(schema, sample), GoldColumn(schema.settings.index_base)
-    waiting = collections.deque[tuple[str, Draft | UserError]]()
+    waiting = collections.deque[tuple[str, Draft | Example | UserError]]()
 
-    def ready(at_end: bool) -> Iterator[tuple[str, Example | UserError]]:
-        while waiting:
-            place, draft = waiting[0]
-            may_wait = not at_end and len(waiting) <= limits.ROWS_AHEAD
-            if may_wait and isinstance(draft, Draft) and any(map(column.is_open, draft.golds)):
-                return
-            waiting.popleft()
-            try:
-                yield place, draft if isinstance(draft, UserError) else draft.finished(column)
-            except UserError as error:
-                yield place, error
+    def finished() -> tuple[str, Example | UserError]:
+        place, item = waiting.popleft()
+        try:
+            return place, item.finished(column) if isinstance(item, Draft) else item
+        except UserError as error:
+            return place, error
+
+    def is_open(item: object) -> bool:
+        return isinstance(item, Draft) and any(map(column.is_open, item.golds))
 
     for number, (place, row) in enumerate(rows, 1):
-        try:
-            if isinstance(row, UserError):
-                raise row
-            if isinstance(row, Example):
-                draft = Draft(row)
-            else:
+        if isinstance(row, (Example, UserError)):
+            waiting.append((place, row))
+        else:
+            try:
                 columns = shapes.columns_of(row)
-                column.declared = Kind.LABEL if "label" in columns.fields else None
                 draft = draft_of(row, columns, str(number), schema.settings)
-            for gold in draft.golds:
-                column.observe(gold)
-            waiting.append((place, draft))
-        except UserError as error:
-            waiting.append((place, error))
-        yield from ready(at_end=False)
-    yield from ready(at_end=True)
+                column.observe(draft.golds, Kind.LABEL if "label" in columns.fields else None)
+                waiting.append((place, draft))
+            except UserError as error:
+                waiting.append((place, error))
+        while waiting and (len(waiting) > limits.ROWS_AHEAD or not is_open(waiting[0][1])):
+            yield finished()
+    while waiting:
+        yield finished()
 
 
 class _Shapes:
@@ -68,7 +64,7 @@ class _Shapes:
         self._remembered = dict(schema.settings.remembered)
 
     def columns_of(self, row: Row) -> Columns:
-        if not isinstance(row, Mapping):
+        if not isinstance(row, (dict, Mapping)):
             kind = type(row).__name__
             raise UserError(f"a row must map column names to values, but is of type {kind}")
         if columns := self._known.get(tuple(row)):

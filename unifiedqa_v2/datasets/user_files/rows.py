@@ -1,12 +1,12 @@
 """From one row's cells, whatever file they came from, to an Example."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.choices import (
+    NO_CHOICES,
     Choices,
     read_choices,
     split_cell,
@@ -40,15 +40,15 @@ _TRUE, _FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0", "")
 
 
 class Draft(NamedTuple):
-    """An example, and any answers of its own that wait for their column to be understood."""
+    """An example's fields, and any answers that wait for their column to be understood."""
 
-    example: Example
-    golds: Sequence[Gold] = ()
+    fields: dict[str, Any]
+    golds: Sequence[Gold]
 
     def finished(self, column: GoldColumn) -> Example:
-        if not self.golds:
-            return self.example
-        return dataclasses.replace(self.example, answers=_distinct(map(column.option, self.golds)))
+        if self.golds:
+            self.fields["answers"] = _distinct(map(column.option, self.golds))
+        return Example(**self.fields)
 
 
 def draft_of(row: Row, columns: Columns, default_id: str, settings: FileSettings) -> Draft:
@@ -80,19 +80,19 @@ def draft_of(row: Row, columns: Columns, default_id: str, settings: FileSettings
         )
         texts = (as_answer(answer, "an answer") for answer in given)
         answers = (_STANDARD_SPELLING.get(text.lower(), text) for text in texts)
-    example = Example(
-        id=as_text(cells.get("id"), "the id").strip() or default_id,
-        format=declared or guess_format(question, choices.texts, context),
-        format_is_guessed=not (declared or choices.texts),
-        question=question,
-        options=choices.texts,
-        context=context,
-        passage_starts=passage_starts,
-        title=as_text(cells.get("title"), "the title").strip(),
-        answers=_distinct(answers),
-        kept=_kept(row, columns, settings.keep) if settings.keep else "",
-    )
-    return Draft(example, golds)
+    fields = {
+        "id": as_text(cells.get("id"), "the id").strip() or default_id,
+        "format": declared or guess_format(question, choices.texts, context),
+        "format_is_guessed": not (declared or choices.texts),
+        "question": question,
+        "options": choices.texts,
+        "context": context,
+        "passage_starts": passage_starts,
+        "title": as_text(cells.get("title"), "the title").strip(),
+        "answers": _distinct(answers),
+        "kept": _kept(row, columns, settings.keep) if settings.keep else "",
+    }
+    return Draft(fields, golds)
 
 
 def _choices(question: str, cells: Mapping[str, object], columns: Columns) -> Choices:
@@ -100,7 +100,7 @@ def _choices(question: str, cells: Mapping[str, object], columns: Columns) -> Ch
         paths = columns.fields.get(field, ())
         return read_choices(cells.get(field), [x and x[-1] for x in paths] if paths[1:] else ())
 
-    choices = read("options")
+    choices = read("options") if "options" in cells else NO_CHOICES
     if "option_columns" in cells:
         in_columns = read("option_columns")
         if choices.texts and in_columns.texts not in ((), choices.texts):
@@ -142,6 +142,8 @@ def _declared_format(cell: object, options: Sequence[str], default: Format | Non
 
 
 def _given_answers(cells: Mapping[str, object]) -> list[object]:
+    if "answers" not in cells and "is_impossible" not in cells:
+        return _filled(cells.get("answer"), "the answer")
     listed = parse_cell(cells.get("answers"), "answers")
     given = _filled(cells.get("answer"), "the answer") + _filled(listed, "answers")
     impossible = as_text(cells.get("is_impossible"), "is_impossible").strip().lower()
@@ -169,6 +171,8 @@ def _with_vector_as_text(cells: Mapping[str, object]) -> Mapping[str, object]:
 
 
 def _filled(cell: object, name: str) -> list[object]:
+    if type(cell) is str:
+        return [cell] if cell.strip() else []
     return [] if cell is None else [item for item in as_list(cell, name) if not is_blank(item)]
 
 

@@ -1,6 +1,7 @@
 """What the table reader needs to know about one kind of row, such as questions or entities."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
@@ -27,7 +28,7 @@ class Schema:
     def fields(self) -> tuple[str, ...]:
         return self.required + self.optional
 
-    @property
+    @functools.cached_property
     def named(self) -> dict[str, str]:
         """The columns that the user named."""
         return {field: names for field, names in self.settings.columns.items() if field != ROWS}
@@ -49,6 +50,10 @@ class Schema:
     def surely_fits(self, names: Iterable[str]) -> bool:
         """False also where the required columns have names that may well mean something else."""
         return not self.missing(names)
+
+    def is_one_row(self, value: Row) -> bool:
+        """A quick test, which spares most objects the search for rows within them."""
+        return type(value.get(self.required[0])) is str and not self.named
 
     def explain_missing(self, rows: Sequence[Row]) -> str:
         missing = self.missing(rows[0])
