@@ -88,4 +88,4 @@ lint: install
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
-		pyproject.toml --group dev --output-file requirements.lock
+		pyproject.toml --extra serve --group dev --output-file requirements.lock

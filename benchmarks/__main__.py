@@ -3,6 +3,8 @@
 import argparse
 import dataclasses
 import importlib.util
+import json
+import operator
 import os
 import statistics
 import subprocess
@@ -34,6 +36,8 @@ class Benchmarks:
     steps: int
     questions: int
     matrix_rate: float
+    # Whether PyTorch multiplies faster in bfloat16 here.
+    autocast: bool
 
     def train(self, size: str) -> None:
         model, file = f"google-t5/t5-{size}", self.workload / "train.tsv"
@@ -42,13 +46,11 @@ class Benchmarks:
         per_token = 3 * alone("ours:operations", model, pairs) / tokens
         # So that all are timed for about as long, and a stall of the machine costs each alike.
         rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=3 * self.steps)}
-        rates["transformers"] = alone(
-            "peers.with_transformers:train",
-            model,
-            pairs,
-            tokens=_ROWS * INPUT_LENGTH,
-            steps=self.steps,
-        )
+        for compiled in (False, True):
+            name = "transformers" + ", autocast" * self.autocast + ", compiled" * compiled
+            settings = {"steps": self.steps, "compiled": compiled, "autocast": self.autocast}
+            peer = "peers.with_transformers:train"
+            rates[name] = alone(peer, model, pairs, tokens=_ROWS * INPUT_LENGTH, **settings)
         if importlib.util.find_spec("t5x"):
             peer = "peers.t5x_train:tokens_per_second"
             rates["t5x"] = alone(peer, model, file, rows=_ROWS, steps=self.steps)
@@ -60,13 +62,16 @@ class Benchmarks:
         model, file = f"google/flan-t5-{size}", self.workload / "infer.tsv"
         pairs = read_pairs(file)[: self.questions]
         seconds, texts = alone("ours:answer", model, file, len(pairs))
+        folder, peer = self._converted(model), "peers.with_ctranslate2:answer"
         peers = {
-            "CTranslate2": alone(
-                "peers.with_ctranslate2:answer", self._converted(model), pairs, tokens=2048
-            ),
-            "transformers": alone("peers.with_transformers:answer", model, pairs, tokens=2048),
+            f"CTranslate2, {x}": alone(peer, folder, pairs, tokens=2048, compute_type=x)
+            for x in ("float32", "int8")
         }
+        peer = "peers.with_transformers:answer"
+        peers["transformers"] = alone(peer, model, pairs, tokens=2048, autocast=self.autocast)
+        in_int8, int8_texts = alone("ours:answer", model, file, len(pairs), "int8")
         vocabulary = hub.standard_vocabulary()
+        peers["ours, int8"] = in_int8, vocabulary.encode(int8_texts)
         answered = [(i, t) for (i, _), t in zip(pairs, vocabulary.encode(texts), strict=True)]
         per_question = alone("ours:operations", model, answered) / len(pairs)
         rates = {"ours": len(pairs) / seconds} | {n: len(pairs) / s for n, (s, _) in peers.items()}
@@ -74,6 +79,27 @@ class Benchmarks:
         for name, (_, generated) in peers.items():
             same = sum(vocabulary.decode(row) == t for row, t in zip(generated, texts, strict=True))
             print(f"  {same} of {len(pairs)} answers are the same as those of {name}")
+
+    def command(self, size: str) -> None:
+        model, file = f"google/flan-t5-{size}", self.workload / "questions.jsonl"
+        uqa = [Path(sys.executable).with_name("uqa"), "answer", "--model", model, file]
+        peer = [sys.executable, Path(__file__).parent / "peers/ctranslate2_command.py"]
+        files = hub.fetch(model, "spiece.model"), file
+        commands = {"ours": uqa, "ours, int8": [*uqa, "--quantize", "int8"]}
+        for kind in ("float32", "int8"):
+            commands[f"CTranslate2, {kind}"] = [*peer, self._converted(model), kind, *files]
+        rates, answers = {}, {}
+        for name, command in commands.items():
+            if "ours" in name:
+                _run(*command)  # Compiles.
+            seconds, lines = timed(lambda command=command: _run(*command).splitlines())
+            rates[name], answers[name] = (
+                len(lines) / seconds,
+                [json.loads(x)["answer"] for x in lines],
+            )
+        self._report(f"Whole commands with {model}", "questions/s", rates)
+        for name, own in answers.items():
+            print(f"  {sum(map(operator.eq, own, answers['ours']))} answers of {name} are ours")
 
     def latency(self, size: str) -> None:
         model, file = f"google/flan-t5-{size}", self.workload / "infer.tsv"
@@ -120,24 +146,27 @@ class Benchmarks:
                 operations
             )
             ratio = f"we are {rates['ours'] / rate:.2f}x" * (name != "ours")
-            print(f"  {name:<13}{rate:>10,.1f} {unit}  {share}  {ratio}".rstrip())
+            print(f"  {name:<34}{rate:>10,.1f} {unit}  {share}  {ratio}".rstrip())
+
+
+def _run(*command: object) -> bytes:
+    """Neither side asks the hub."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return subprocess.run([*map(str, command)], check=True, capture_output=True, env=offline).stdout
 
 
 def _process_seconds(*command: object) -> float:
-    """The median of three runs, after one that fills the caches. Neither side asks the hub."""
-
-    def run() -> None:
-        offline = os.environ | {"HF_HUB_OFFLINE": "1"}
-        subprocess.run([*map(str, command)], check=True, capture_output=True, env=offline)
-
-    run()
-    return statistics.median(timed(run)[0] for _ in range(3))
+    """The median of three runs, after one that fills the caches."""
+    _run(*command)
+    return statistics.median(timed(lambda: _run(*command))[0] for _ in range(3))
 
 
 def main() -> None:
-    names = ["train", "answer", "latency", "options", "data"]
+    names = ["train", "answer", "command", "latency", "options", "data"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", type=Path, help="a folder with train.tsv and infer.tsv")
+    parser.add_argument(
+        "workload", type=Path, help="a folder with train.tsv, infer.tsv and questions.jsonl"
+    )
     parser.add_argument("--only", action="append", choices=names)
     parser.add_argument("--size", action="append", choices=["small", "base"])
     parser.add_argument("--steps", type=int, default=6, help="the peers' timed training steps")
@@ -149,6 +178,10 @@ def main() -> None:
 
     rate, torch_rate = alone("ours:matrix_rate"), alone("peers.with_transformers:matrix_rate")
     print(f"Matrix rate: {rate / 1e9:.0f} GFLOP/s in XLA, {torch_rate / 1e9:.0f} in PyTorch")
+    narrow_rate = alone("peers.with_transformers:matrix_rate", "bfloat16", 512)
+    print(
+        f"PyTorch in bfloat16: {narrow_rate / 1e9:.0f} GFLOP/s. Our type: {alone('ours:precision')}"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         benchmarks = Benchmarks(
             arguments.workload,
@@ -156,6 +189,7 @@ def main() -> None:
             arguments.steps,
             arguments.questions,
             max(rate, torch_rate),
+            autocast=narrow_rate > torch_rate,
         )
         for name in arguments.only or names:
             for size in arguments.size or ["small", "base"] if name != "data" else ["small"]:

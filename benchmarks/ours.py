@@ -15,6 +15,7 @@ from unifiedqa_v2 import UnifiedQA, set_up
 from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.loading import open_model
+from unifiedqa_v2.model.processor import default_dtype
 from unifiedqa_v2.model.weights import forward_operations
 from unifiedqa_v2.settings.commands import for_training
 from unifiedqa_v2.settings.gin_files import Flags
@@ -26,6 +27,10 @@ _NO_FLAGS = Flags()
 
 # Each benchmark has a process of its own, which should be as a command's is.
 set_up()
+
+
+def precision() -> str:
+    return default_dtype()
 
 
 def matrix_rate(dtype: str = "float32", size: int = 2048) -> float:
@@ -92,11 +97,22 @@ def fill_cache(file: Path) -> float:
         return sum(map(len, data.caches.values())) / seconds
 
 
-def answer(model: str, file: Path, questions: int) -> tuple[float, list[str]]:
+def answer(
+    model: str, file: Path, questions: int, quantize: str | None = None
+) -> tuple[float, list[str]]:
     """Seconds to generate for the first questions once compiled, and the texts."""
-    qa, examples = UnifiedQA.load(model), list(read_examples(file))[:questions]
+    qa, examples = UnifiedQA.load(model, quantize=quantize), list(read_examples(file))[:questions]
     list(qa.generate(examples))
     return timed(lambda: [result.text for result in qa.generate(examples)])
+
+
+def answer_rows(model: str, rows: list[dict], singly: int) -> tuple[float, float]:
+    """Once compiled: seconds for all the rows, and mean seconds for each of the first alone."""
+    qa = UnifiedQA.load(model)
+    for _ in range(2):
+        together, _ = timed(lambda: qa.answer_batch(rows))
+        times = [timed(lambda x=row: qa.answer_batch([x]))[0] for row in rows[:singly]]
+    return together, statistics.fmean(times)
 
 
 def answer_singly(model: str, file: Path, questions: int) -> float:

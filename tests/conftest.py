@@ -11,6 +11,8 @@ from tests import bucket, support
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
+# So that results do not depend on the processor.
+os.environ["UQA_CPU_DTYPE"] = "float32"
 os.environ["UQA_RETRY_SECONDS"] = "2"
 # PyTorch's idle threads spin, which starves tests that run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -1,4 +1,4 @@
-"""CTranslate2 in float32."""
+"""CTranslate2, in float32 or int8."""
 
 import os
 import statistics
@@ -20,9 +20,13 @@ def convert(model: str, folder: Path) -> None:
     ctranslate2.converters.TransformersConverter(model).convert(str(folder), force=True)
 
 
-def answer(folder: Path, pairs: list[Pair], *, tokens: int) -> tuple[float, list[list[int]]]:
+def answer(
+    folder: Path, pairs: list[Pair], *, tokens: int, compute_type: str
+) -> tuple[float, list[list[int]]]:
     """A batch on each core is faster than all cores on each batch. It sorts by length itself."""
-    translator = ctranslate2.Translator(str(folder), inter_threads=_CORES, intra_threads=1)
+    translator = ctranslate2.Translator(
+        str(folder), compute_type=compute_type, inter_threads=_CORES, intra_threads=1
+    )
     pieces = hub.standard_vocabulary().processor
     inputs = [pieces.id_to_piece(inputs) for inputs, _ in pairs]
     translator.translate_batch(inputs[:2], **_GREEDY)

@@ -16,13 +16,19 @@ _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _IGNORED_LABEL = -100
 
 
-def matrix_rate(size: int = 2048) -> float:
-    matrix = torch.ones(size, size)
+def matrix_rate(dtype: str = "float32", size: int = 2048) -> float:
+    matrix = torch.ones(size, size, dtype=getattr(torch, dtype))
     return 2 * size**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(10))
 
 
 def train(
-    model: str | dict, pairs: list[Pair], *, tokens: int, steps: int, compiled: bool = False
+    model: str | dict,
+    pairs: list[Pair],
+    *,
+    tokens: int,
+    steps: int,
+    compiled: bool = False,
+    autocast: bool = _DEVICE == "cuda",
 ) -> float:
     """Real tokens a second. `model` is a name, or a config for random weights."""
     t5 = _load(model, torch.float32).train()
@@ -39,7 +45,7 @@ def train(
         for batch in batches:
             inputs = _pad([pairs[index][0] for index in batch], 0)
             labels = _pad([pairs[index][1] for index in batch], _IGNORED_LABEL)
-            with torch.autocast(_DEVICE, torch.bfloat16, enabled=_DEVICE == "cuda"):
+            with torch.autocast(_DEVICE, torch.bfloat16, enabled=autocast):
                 loss = t5(inputs, attention_mask=inputs > 0, labels=labels, use_cache=False).loss
             loss.backward()
             optimizer.step()
@@ -51,7 +57,9 @@ def train(
     return sum(len(part) for batch in chosen for index in batch for part in pairs[index]) / seconds
 
 
-def answer(model: str | dict, pairs: list[Pair], *, tokens: int) -> tuple[float, list[list[int]]]:
+def answer(
+    model: str | dict, pairs: list[Pair], *, tokens: int, autocast: bool = False
+) -> tuple[float, list[list[int]]]:
     """Seconds, and the tokens. With random weights, each answer is as long as its target."""
     t5 = _load(model, torch.bfloat16 if _DEVICE == "cuda" else torch.float32).eval()
     generated: list[list[int]] = [[] for _ in pairs]
@@ -69,7 +77,7 @@ def answer(model: str | dict, pairs: list[Pair], *, tokens: int) -> tuple[float,
 
     # On a GPU the best batch is the largest that fits, with its caches for the longest answer.
     batches = list(_by_length(pairs, tokens, TARGET_LENGTH if _DEVICE == "cuda" else 0))
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast(_DEVICE, torch.bfloat16, enabled=autocast):
         run([batches[0][:2]])
         return timed(lambda: run(batches))[0], generated
 

@@ -48,7 +48,9 @@ def test_a_text_is_split_at_paragraphs_and_else_at_sentences():
 @hypothesis.given(TEXTS, st.sampled_from([FLAN, UNIFIEDQA]), st.sampled_from([(), ("a", "cat")]))
 def test_whatever_is_read_fits(flan, text, template, options):
     row = {"question": "Which cat?", "context": text, "options": options}
-    readings = Planner(flan.vocabulary, template, 96).readings([example_from_row(row)])
+    [readings] = Planner(flan.vocabulary, template, 96).plan(
+        [example_from_row(row)],
+    )
     assert all(len(x.tokens) <= 96 for x in readings if x.purpose == Purpose.ANSWER)
 
 

@@ -37,6 +37,12 @@ def candidates(
     return [label.upper() for label in labels] if by_letter and not is_text else texts
 
 
+def without_ends(texts: Sequence[str], encoded: list[list[int]]) -> list[list[int]]:
+    """A bare letter is judged by its one token, which the first step of generating has scored."""
+    are_letters = [*texts] == [option_label(index).upper() for index in range(len(texts))]
+    return [x[:1] for x in encoded] if are_letters and {*map(len, encoded)} == {2} else encoded
+
+
 def _is_yes_no(example: Example, generated: str, log_probability: float) -> bool:
     if not example.format_is_guessed:
         return example.format == Format.YES_NO

@@ -10,7 +10,6 @@ from unifiedqa_v2.answering.passages import Passage
 from unifiedqa_v2.answering.retrieval import Hit, Index, by_shared_terms, search_context
 from unifiedqa_v2.answering.tokens import input_tokens, is_unreadable
 from unifiedqa_v2.model.vocabulary import EOS_ID, Vocabulary
-from unifiedqa_v2.qa.encoding import normalise
 from unifiedqa_v2.qa.example import PASSAGE_SEPARATOR, Example, Format
 from unifiedqa_v2.qa.templates import CASED, Template
 
@@ -34,9 +33,8 @@ class Purpose(enum.Enum):
 
 
 class Reading(NamedTuple):
-    """One input of the model. Those of one question have one number."""
+    """One input of the model."""
 
-    number: int
     # Its context is `passages`, joined.
     example: Example
     template: Template
@@ -46,6 +44,8 @@ class Reading(NamedTuple):
     # As a share of the best passage's.
     relevance: float = 1.0
     purpose: Purpose = Purpose.ANSWER
+    # In a stream, those of one question have one number.
+    number: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,16 +56,14 @@ class Planner:
     # For the questions that have no context of their own.
     documents: Index | None = None
 
-    def readings(self, examples: Iterable[Example]) -> Iterator[Reading]:
-        numbered = enumerate(examples)
-        while some := list(itertools.islice(numbered, TOKENISED_AT_ONCE)):
-            most = _MOST_CHARACTERS_IN_A_TOKEN * self.length
-            encoded = self._tokens([_with_context(x, x.context[:most]) for _, x in some])
-            for (number, example), tokens in zip(some, encoded, strict=True):
-                template = self._template_for(example)
-                whole = Reading(number, example, template, tokens, _passages_of(example))
-                fits = len(tokens) <= self.length and len(example.context) <= most
-                yield from self._plan(whole, fits)
+    def plan(self, examples: Iterable[Example]) -> Iterator[list[Reading]]:
+        examples, most = iter(examples), _MOST_CHARACTERS_IN_A_TOKEN * self.length
+        while some := list(itertools.islice(examples, TOKENISED_AT_ONCE)):
+            templates = [*map(self._template_for, some)]
+            encoded = self._tokens([_with_context(x, x.context[:most]) for x in some], templates)
+            for example, template, tokens in zip(some, templates, encoded, strict=True):
+                whole = Reading(example, template, tokens, _passages_of(example))
+                yield self._plan(whole, len(tokens) <= self.length and len(example.context) <= most)
 
     def _plan(self, whole: Reading, fits: bool) -> list[Reading]:
         example, readings = whole.example, [whole]
@@ -88,11 +86,11 @@ class Planner:
         if example.format_is_guessed and example.format == Format.ABSTRACTIVE:
             example = dataclasses.replace(example, format=Format.EXTRACTIVE)
         whole = whole._replace(example=example, retrieved=True)
-        room = self.length - len(self._tokens([_with_context(example, ".")])[0])
+        room = self.length - len(self._tokens([_with_context(example, ".")], [whole.template])[0])
         if room < _FEWEST_TOKENS:
             return [self._reading(whole, [hits[0].passage])]
         relevant = (hit for hit in hits if hit.relevance >= _RELEVANT_SHARE * best)
-        fitting = [part for hit in relevant for part in self._fitting(hit, example, room)]
+        fitting = [part for hit in relevant for part in self._fitting(hit, whole, room)]
         fitting = sorted(fitting, key=lambda part: -part[0].relevance)[:_MOST_PASSAGES]
         if example.options or example.format == Format.YES_NO:
             sizes = itertools.accumulate(size for _, size in fitting)
@@ -108,28 +106,27 @@ class Planner:
                 readings.append(reading._replace(tokens=tokens, purpose=Purpose.RANK))
         return readings
 
-    def _fitting(self, hit: Hit, example: Example, room: int) -> Iterator[tuple[Hit, int]]:
+    def _fitting(self, hit: Hit, whole: Reading, room: int) -> Iterator[tuple[Hit, int]]:
         """With its tokens. A passage that has too many gives way to its best parts."""
         text = hit.passage.text
-        size = len(self.vocabulary.tokens(self._as_read(text)))
+        size = len(self.vocabulary.tokens(whole.template.as_read(text)))
         if size <= room or len(text) <= _FEWEST_TOKENS:
             yield hit, size
             return
         parts = list(hit.passage.split(max(_FEWEST_TOKENS, len(text) * room // size * 9 // 10)))
-        ranked = by_shared_terms(parts, _query(example))
+        ranked = by_shared_terms(parts, _query(whole.example))
         for _, part, shared in ranked:
             relevance = hit.relevance * shared / ranked[0].relevance
-            yield from self._fitting(Hit(hit.number, part, relevance), example, room)
-
-    def _as_read(self, text: str) -> str:
-        return " ".join(text.split()) if self.template.keeps_case else normalise(text)
+            yield from self._fitting(Hit(hit.number, part, relevance), whole, room)
 
     def _reading(self, whole: Reading, passages: list[Passage], best: Hit | None = None) -> Reading:
         example = _with_context(whole.example, PASSAGE_SEPARATOR.join(x.text for x in passages))
         # The best comes first, as the source of an answer that has no offsets.
         passages = sorted(passages, key=lambda x: bool(best and x.source != best.passage.source))
         return whole._replace(
-            example=example, tokens=self._tokens([example])[0], passages=(*passages,)
+            example=example,
+            tokens=self._tokens([example], [whole.template])[0],
+            passages=(*passages,),
         )
 
     def _template_for(self, example: Example) -> Template:
@@ -138,10 +135,15 @@ class Planner:
         targets = {self.template.target_text(example, option) for option in options}
         return CASED if len(targets) < len(options) else self.template
 
-    def _tokens(self, examples: Sequence[Example]) -> list[list[int]]:
-        runs = itertools.groupby(examples, self._template_for)
-        encoded = (input_tokens([*run], self.vocabulary, x, self.length) for x, run in runs)
-        return [tokens for run in encoded for tokens in run]
+    def _tokens(
+        self, examples: Sequence[Example], templates: Sequence[Template]
+    ) -> list[list[int]]:
+        tokens = []
+        for template, run in itertools.groupby(
+            zip(examples, templates, strict=True), lambda x: x[1]
+        ):
+            tokens += input_tokens([x for x, _ in run], self.vocabulary, template, self.length)
+        return tokens
 
     def _is_unreadable(self, *texts: str) -> bool:
         return any(is_unreadable(text, self.vocabulary) for text in texts)

@@ -2,17 +2,16 @@
 
 import dataclasses
 import itertools
-import json
 import logging
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from unifiedqa_v2.answering import choices, extraction
-from unifiedqa_v2.answering.answers import Answer, best_supported
+from unifiedqa_v2.answering import choices
+from unifiedqa_v2.answering.answers import Answer
+from unifiedqa_v2.answering.combining import Combiner
 from unifiedqa_v2.answering.documents import Paths, index_of, list_documents
-from unifiedqa_v2.answering.readings import TOKENISED_AT_ONCE, Planner, Purpose, Reading
+from unifiedqa_v2.answering.readings import TOKENISED_AT_ONCE, Planner, Reading
 from unifiedqa_v2.answering.retrieval import Index
 from unifiedqa_v2.answering.tokens import input_tokens
 from unifiedqa_v2.datasets.user_files import examples_from_rows
@@ -20,20 +19,16 @@ from unifiedqa_v2.datasets.user_files.choices import read_choices
 from unifiedqa_v2.datasets.user_files.settings import ColumnNames, FileSettings, column_names
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.backend import Generation
-from unifiedqa_v2.inference.engine import Engine, Output
+from unifiedqa_v2.inference.engine import Engine
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.example import Example
-from unifiedqa_v2.qa.spans import SpanFinder
 from unifiedqa_v2.qa.templates import Template, template_named
 
 MAX_BEAMS = 64
-# Beside the logarithm of its answer's score, a passage counts by its share of the best BM25 score
-# and by the log-likelihood of the question. docs/quality.md says what these were fitted on.
-_RELEVANCE_WEIGHT, _QUESTION_WEIGHT = 3.0, 0.2
 
 Question = Example | Mapping[str, object]
 
@@ -59,7 +54,7 @@ class UnifiedQA:
         self.vocabulary = vocabulary
         self.template = template
         self.min_score = min_score
-        self._finder = SpanFinder(lambda text: vocabulary.decode(vocabulary.tokens(text)))
+        self._combiner = Combiner(vocabulary, self.lengths.targets)
 
     @classmethod
     def load(
@@ -70,18 +65,22 @@ class UnifiedQA:
         overrides: Overrides | None = None,
         template: str | None = None,
         min_score: float = 0,
+        quantize: str | None = None,
         apart: bool = False,
     ) -> "UnifiedQA":
         """Loads a model onto all devices. See `open_model` for names, and `Engine` for `apart`.
 
         `template` replaces the model's own. An answer that scores below `min_score` becomes None.
+        `quantize` may be "int8".
         """
         if not 0 <= min_score <= 1:
             raise UserError(f"the minimum score must be from 0 to 1, not {min_score}")
         chosen = template and template_named(template)
         stored = model if isinstance(model, StoredModel) else open_model(model)
         chosen = chosen or template_named(stored.template)
-        engine = Engine.load(stored, lengths, overrides or Overrides(), apart)
+        overrides = overrides or Overrides()
+        overrides = dataclasses.replace(overrides, quantize=quantize or overrides.quantize)
+        engine = Engine.load(stored, lengths, overrides, apart)
         return cls(engine, stored.vocabulary, chosen, min_score)
 
     def describe(self) -> str:
@@ -142,14 +141,9 @@ class UnifiedQA:
             raise UserError(f"beams and best must be from 1 to {MAX_BEAMS}")
         if not isinstance(documents, Index | None):
             documents = index_of(list_documents(documents))
-        planner = Planner(self.vocabulary, self.template, self.lengths.inputs, documents)
-        readings = planner.readings(_as_examples(questions, columns))
-        outputs = self.engine.run(readings, beams=max(beams, best), candidates=self._candidates)
+        planned = self.plan(_as_examples(questions, columns), documents)
         warned = False
-        for _, group in itertools.groupby(outputs, key=lambda output: output.input.number):
-            answer = self._combined(own := list(group), best)
-            if kept := own[0].input.example.kept:
-                answer = dataclasses.replace(answer, kept=json.loads(kept))
+        for answer in self.answer_planned(planned, beams=beams, best=best):
             if answer.unreadable and not warned:
                 warned = True
                 _log.warning(
@@ -158,6 +152,20 @@ class UnifiedQA:
                     answer.id,
                 )
             yield answer
+
+    def plan(self, examples: Iterable[Example], documents: Index | None) -> Iterator[list[Reading]]:
+        """The half of answering that needs no device: what the model is to read for each."""
+        return Planner(self.vocabulary, self.template, self.lengths.inputs, documents).plan(
+            examples
+        )
+
+    def answer_planned(
+        self, planned: Iterable[Sequence[Reading]], *, beams: int = 1, best: int = 1
+    ) -> Iterator[Answer]:
+        readings = (x._replace(number=n) for n, own in enumerate(planned) for x in own)
+        outputs = self.engine.run(readings, beams=max(beams, best), candidates=self._candidates)
+        for _, own in itertools.groupby(outputs, key=lambda output: output.input.number):
+            yield self._combiner.answer([*own], best, self.min_score)
 
     def generate(self, questions: Iterable[Question]) -> Iterator[Generated]:
         """The raw text for each question as the paper gets it: greedily, with long inputs cut."""
@@ -179,72 +187,18 @@ class UnifiedQA:
         examples = _as_examples(questions)
         while some := list(itertools.islice(examples, TOKENISED_AT_ONCE)):
             encoded = input_tokens(some, self.vocabulary, self.template, self.lengths.inputs)
-            yield from (Reading(0, x, self.template, t) for x, t in zip(some, encoded, strict=True))
+            yield from (Reading(x, self.template, t) for x, t in zip(some, encoded, strict=True))
 
     def _candidates(
         self, items: list[Reading], generations: list[list[Generation]]
     ) -> list[list[list[int]]]:
-        def texts(reading: Reading, generation: Generation) -> Sequence[str]:
-            example, template = reading.example, reading.template
-            if reading.purpose != Purpose.ANSWER:
-                return [example.question] * (reading.purpose == Purpose.RANK)
-            doubted = [template.abstention] * template.hides_abstention(example)
-            return self._choices(reading, generation) or doubted
-
-        return self._encode([*map(texts, items, (best for best, *_ in generations))])
-
-    def _choices(self, reading: Reading, generation: Generation) -> Sequence[str]:
-        said = self.vocabulary.decode(generation.tokens)
-        return choices.candidates(
-            reading.example, reading.template, said, generation.log_probability
-        )
+        texts = [*map(self._combiner.to_score, items, (best for best, *_ in generations))]
+        return [*map(choices.without_ends, texts, self._encode(texts))]
 
     def _encode(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """In one call, since each starts threads."""
         sequences = iter(self.vocabulary.encode([text for row in texts for text in row]))
         return [[next(sequences) for _ in row] for row in texts]
-
-    def _combined(self, outputs: list[Output[Reading]], best: int) -> Answer:
-        first = outputs[0].input
-        none = Answer(id=first.example.id, answer=None, generated="", score=0.0)
-        if first.purpose != Purpose.ANSWER:
-            return dataclasses.replace(none, unreadable=first.purpose == Purpose.UNREADABLE)
-        by_passage, priors = [], list[float]()
-        for output in outputs:
-            if output.input.purpose == Purpose.RANK:
-                priors[-1] += _QUESTION_WEIGHT * float(output.log_likelihoods[0])
-            else:
-                by_passage.append(self._ranked_answers(output))
-                priors.append(_RELEVANCE_WEIGHT * output.input.relevance)
-        answer = best_supported(by_passage, best, priors)
-        if answer.score < self.min_score:
-            kept = {name: getattr(answer, name) for name in ("generated", "score", "cut")}
-            return dataclasses.replace(none, **kept)
-        others = [other for other in answer.alternatives if other.score >= self.min_score]
-        return dataclasses.replace(answer, alternatives=others)
-
-    def _ranked_answers(self, output: Output[Reading]) -> list[Answer]:
-        reading, generations, log_likelihoods, lengths, cut = output
-        example, passages = reading.example, reading.passages
-        texts = [self.vocabulary.decode(one.tokens) for one in generations]
-        if self._choices(reading, generations[0]):
-            answers = choices.choose(example, texts[0], log_likelihoods, lengths)
-        else:
-            answers = []
-            for text, (tokens, score) in zip(texts, generations, strict=True):
-                answer = extraction.extract(example, passages, text, math.exp(score), self._finder)
-                truncated = len(tokens) >= self.lengths.targets
-                answers.append(dataclasses.replace(answer, truncated=truncated))
-            if len(log_likelihoods):
-                answers = extraction.with_doubt(answers, log_likelihoods[0])
-        # Without offsets, only a document that was searched for can be named.
-        source = passages[0].source if reading.retrieved else None
-        return [
-            dataclasses.replace(
-                x, cut=cut and not n, source=source if x.answer and x.start is None else x.source
-            )
-            for n, x in enumerate(answers)
-        ]
 
 
 def _lists_options(text: str) -> bool:

@@ -25,16 +25,11 @@ def answer(
         list[str] | None, typer.Option("--option", "-o", help="One for each option.")
     ] = None,
     context: Annotated[str | None, typer.Option("--context", "-c", help="A passage.")] = None,
-    documents: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="PATH...",
-            help="Files and folders of text, Markdown or JSON Lines, to seek the answers in.",
-        ),
-    ] = None,
+    documents: options.Documents = None,
     format: options.QuestionFormat = None,
     min_score: options.MinScore = None,
     template: options.Template = None,
+    quantize: options.Quantize = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="For -q, print all fields, as for a file.")
     ] = False,
@@ -86,6 +81,7 @@ def answer(
         QUESTION_FORMAT=format,
         MIN_SCORE=min_score,
         TEMPLATE=template,
+        QUANTIZE=quantize,
     )
     config, total = for_answering(flags), None
     # Beside a file of questions, `id` and `title` are that file's.

@@ -55,6 +55,7 @@ def evaluate(
     skip_bad_rows: options.SkipBadRows = False,
     format: options.QuestionFormat = None,
     template: options.Template = None,
+    quantize: options.Quantize = None,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
@@ -82,6 +83,7 @@ def evaluate(
         SKIP_BAD_ROWS=skip_bad_rows,
         QUESTION_FORMAT=format,
         TEMPLATE=template,
+        QUANTIZE=quantize,
         EVAL_AS=scored_as and scored_as.value,
         MIN_SCORE=min_score,
     )

@@ -23,6 +23,7 @@ from unifiedqa_v2.cli import (
     plan,
     relations,
     score,
+    serve,
     show,
     train,
 )
@@ -37,6 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(answer.answer)
+app.command()(serve.serve)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.compare)

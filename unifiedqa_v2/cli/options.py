@@ -51,6 +51,16 @@ Template = Annotated[
 MinScore = Annotated[
     float | None, typer.Option(min=0, max=1, metavar="S", help="Give no answer below this score.")
 ]
+Documents = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH...",
+        help="Files and folders of text, Markdown or JSON Lines, to seek the answers in.",
+    ),
+]
+Quantize = Annotated[
+    str | None, typer.Option(metavar="int8", help="Hold the weights in a byte each.")
+]
 Without = Annotated[
     list[str] | None,
     typer.Option(metavar="TASK", help="Leave out a task, or a pattern like 'arc_*'. Repeatable."),

@@ -121,8 +121,9 @@ def _report(planned: "Plan", utilisation: float | None) -> tuple[dict[str, Any],
         "hours": steps and steps * cost.seconds / 3600,
         "enough_devices": planned.enough_devices(utilisation),
         "inference": placed(*answering),
+        "inference_in_int8": placed(*(in_int8 := planned.answering("int8"))),
     }
-    return report, [planned.layout, answering.layout]
+    return report, [planned.layout, answering.layout, in_int8.layout]
 
 
 def _describe(planned: "Plan", report: dict[str, Any], *layouts: "Layout") -> str:
@@ -135,6 +136,7 @@ def _describe(planned: "Plan", report: dict[str, Any], *layouts: "Layout") -> st
         f"{'s' * (machine.slices > 1)}, with {machine.device_bytes / 1e9:.1f} GB usable on each"
     ]
     parts = {f"Training, {rows} rows a step": report, "Answering": report["inference"]}
+    parts["With --quantize int8"] = report["inference_in_int8"]
     for (name, part), layout in zip(parts.items(), layouts, strict=True):
         verdict, size = "fits" if part["fits"] else "DOES NOT FIT", part["bytes_per_device"] / 1e9
         lines.append(f"{name}: {verdict}, {size:.1f} GB a device ({layout.describe()})")

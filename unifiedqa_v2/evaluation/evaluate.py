@@ -1,10 +1,13 @@
 """An evaluation from start to finish, of any model on any tasks."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import jax
 
 from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.errors import UserError
@@ -12,9 +15,10 @@ from unifiedqa_v2.evaluation import history, overlap, report
 from unifiedqa_v2.evaluation.config import EvalConfig
 from unifiedqa_v2.evaluation.folder import ResultsFolder, check_owned
 from unifiedqa_v2.evaluation.identity import describe_setup
-from unifiedqa_v2.evaluation.results import Results, Setup
+from unifiedqa_v2.evaluation.results import Results, Setup, has_results, read_results
 from unifiedqa_v2.evaluation.tasks import Task, own_tasks, with_seqio_tasks
 from unifiedqa_v2.locations import user_path
+from unifiedqa_v2.model.config import MIXED
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.runtime import hosts, startup
@@ -48,6 +52,7 @@ def begin(config: EvalConfig) -> None:
 
 
 def open_t5(config: EvalConfig, stored: StoredModel) -> OpenedModel:
+    config = _in_the_type_it_began_in(config)
     load = functools.partial(
         UnifiedQA.load,
         stored,
@@ -57,6 +62,21 @@ def open_t5(config: EvalConfig, stored: StoredModel) -> OpenedModel:
         min_score=config.min_score,
     )
     return OpenedModel(describe_setup(stored, config), load)
+
+
+def _in_the_type_it_began_in(config: EvalConfig) -> EvalConfig:
+    """A CPU's default follows its processor, and a folder may have begun on another."""
+    is_chosen = config.overrides.dtype or config.overwrite or jax.default_backend() != "cpu"
+    if (
+        is_chosen
+        or jax.process_count() > 1
+        or not has_results(path := user_path(config.output_dir))
+    ):
+        return config
+    dtype = read_results(path).setup.dtype.partition(" ")[0]
+    if dtype not in ("float32", MIXED):
+        return config
+    return dataclasses.replace(config, overrides=dataclasses.replace(config.overrides, dtype=dtype))
 
 
 def evaluate(model: OpenedModel, tasks: Sequence[Task], config: EvalConfig) -> Results | None:

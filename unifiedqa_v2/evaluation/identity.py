@@ -33,7 +33,7 @@ def describe_setup(stored: StoredModel, config: EvalConfig) -> Setup:
         model_fingerprint=model_fingerprint(stored),
         input_length=lengths.inputs,
         target_length=lengths.targets,
-        dtype=layout.execution.dtype,
+        dtype=layout.execution.precision,
         template=template_named(config.template or stored.template).name,
         min_score=config.min_score,
         version=importlib.metadata.version("unifiedqa-v2"),

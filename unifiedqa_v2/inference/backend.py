@@ -1,6 +1,6 @@
 """What the engine asks of the code for one kind of device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,13 @@ class Generation(NamedTuple):
     # Without the end token.
     tokens: list[int]
     log_probability: float
+    # The log-probabilities of the likeliest first tokens, where they come at no cost.
+    openings: Mapping[int, float] | None = None
+
+
+class BatchLimits(NamedTuple):
+    tokens: int
+    inputs: int
 
 
 class Group(Protocol):
@@ -33,6 +40,9 @@ class Backend(Protocol):
 
     def encode(self, inputs: Sequence[Tokens], beams: int) -> Iterator[tuple[list[int], Group]]:
         """Gives each group with the indices of its inputs. A group lasts until the next."""
+
+    def warm_up(self) -> BatchLimits:
+        """Compiles what greedy decoding and scoring need, for rounds within the limits it gives."""
 
 
 def power_of_two(size: int) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ from jax.sharding import Mesh
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.accelerator.backend import AcceleratorBackend
 from unifiedqa_v2.inference.accelerator.sizes import LIMITS
-from unifiedqa_v2.inference.backend import Backend, Generation, Group
+from unifiedqa_v2.inference.backend import Backend, BatchLimits, Generation, Group
 from unifiedqa_v2.inference.cpu.backend import CpuBackend
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.attention_trial import with_proven_attention
@@ -24,7 +25,7 @@ from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides, inference_layout
 from unifiedqa_v2.model.sharding import make_mesh
 from unifiedqa_v2.model.t5 import T5
-from unifiedqa_v2.model.vocabulary import cut
+from unifiedqa_v2.model.vocabulary import EOS_ID, cut
 from unifiedqa_v2.model.weights import Weights
 from unifiedqa_v2.runtime.threads import workers
 
@@ -61,7 +62,7 @@ class Engine:
     def __init__(
         self, config: T5Config, weights: Weights, execution: Execution, mesh: Mesh, lengths: Lengths
     ) -> None:
-        self.lengths, self.mesh, self.dtype = lengths, mesh, execution.dtype
+        self.lengths, self.mesh, self.execution = lengths, mesh, execution
         self._turn = threading.Lock()
         limits = LIMITS.get(mesh.devices.flat[0].platform)
         # On a CPU the host has no idle time in which to work ahead.
@@ -94,11 +95,16 @@ class Engine:
         if apart:
             mesh = _own_copies(mesh)
         with _own_jax_settings(mesh):
-            weights = stored.load(mesh, layout.execution.dtype)
+            weights = stored.load(mesh, layout.execution.operands, bool(overrides.quantize))
         return cls(stored.config, weights, layout.execution, mesh, lengths)
 
     def describe(self) -> str:
-        return f"{devices.describe_devices()} in {self.dtype}"
+        return f"{devices.describe_devices()} in {self.execution.precision}"
+
+    def warm_up(self) -> BatchLimits:
+        """For a server: compiles every shape of the batches within the limits that it gives."""
+        with self._turn, _own_jax_settings(self.mesh):
+            return self.backend.warm_up()
 
     def run(
         self, inputs: Iterable[_Input], *, beams: int = 1, candidates: Candidates | None = None
@@ -129,12 +135,41 @@ class Engine:
             generations = [[x] for x in group.greedy()] if beams else [[] for _ in items]
         wanted = candidates(items, generations) if candidates else [()] * len(items)
         scored = [[cut(x, longest) for x in row] for row in wanted]
-        scores, lengths = group.log_likelihoods(scored), ([*map(len, row)] for row in scored)
+        scores = _log_likelihoods(group, scored, generations, longest)
+        lengths = ([*map(len, row)] for row in scored)
         generated = [one.log_probability for row in generations for one in row]
         if np.isnan(np.concatenate([generated, *scores])).any():
             raise UserError("the model's outputs are not finite, as after training that diverged")
         cuts = (len(item.tokens) > self.lengths.inputs for item in items)
         return [*map(Output, items, generations, scores, lengths, cuts)]
+
+
+def _log_likelihoods(
+    group: Group,
+    candidates: list[list[list[int]]],
+    generations: list[list[Generation]],
+    longest: int,
+) -> list[np.ndarray]:
+    """Only the candidates that generating has not already scored are read."""
+
+    def known(candidate: list[int], generated: list[Generation]) -> float:
+        for tokens, log_probability, openings in generated:
+            if openings and len(candidate) == 1 and candidate[0] in openings:
+                return openings[candidate[0]]
+            if len(tokens) < longest and candidate == [*tokens, EOS_ID]:
+                return log_probability
+        return np.inf
+
+    scores = [
+        np.array([known(x, own) for x in row])
+        for row, own in zip(candidates, generations, strict=True)
+    ]
+    unknown = [
+        [*itertools.compress(row, x == np.inf)] for row, x in zip(candidates, scores, strict=True)
+    ]
+    for row, found in zip(scores, group.log_likelihoods(unknown), strict=True):
+        row[row == np.inf] = found
+    return scores
 
 
 def _own_copies(mesh: Mesh) -> Mesh:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from unifiedqa_v2.model.attention import KERNELS
-from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.config import MIXED, T5Config
 from unifiedqa_v2.model.devices import Machine
 from unifiedqa_v2.model.layout import Overrides
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh
@@ -56,7 +56,7 @@ def with_proven_attention(
     overrides: Overrides, config: T5Config, machine: Machine, *, length: int, gradients: bool
 ) -> tuple[Overrides, Trial | None]:
     """Every process must call it. There is no trial on a CPU, or if the user named a kernel."""
-    if overrides.attention or machine.platform == "cpu":
+    if overrides.attention or machine.platform == "cpu" or overrides.dtype == MIXED:
         return overrides, None
     dtype = overrides.dtype or machine.dtype
     trial = try_fused(config.num_heads, config.head_dim, length, dtype, gradients=gradients)

@@ -6,6 +6,8 @@ from unifiedqa_v2.errors import UserError
 
 # The position bias alone takes the square of this for each head.
 MAX_LENGTH = 16384
+# As an ACTIVATION_DTYPE: float32, with the operands of products rounded to bfloat16.
+MIXED = "mixed"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,11 +41,31 @@ class T5Config:
 class Execution:
     """Choices that trade time for memory. Rounding aside, none changes a result."""
 
+    # Of the activations.
     dtype: str = "float32"
+    # Whether products round float32 activations and weights to bfloat16.
+    mixed: bool = False
+    # "int8", for answering with kernels of that type.
+    quantize: str | None = None
     remat: bool = False
     scan_layers: bool = False
     # "plain", "blocked" (one row at a time, for a CPU's cache) or "fused" (the platform's kernel).
     attention: str = "plain"
+
+    @property
+    def operands(self) -> str:
+        return "bfloat16" if self.mixed else self.dtype
+
+    @property
+    def kernel_bytes(self) -> int:
+        """Of each number, when answering."""
+        return 1 if self.quantize else 4 if self.operands == "float32" else 2
+
+    @property
+    def precision(self) -> str:
+        """As ACTIVATION_DTYPE names it, and any quantisation."""
+        name = MIXED if self.mixed else self.dtype
+        return f"{name} and {self.quantize}" if self.quantize else name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -127,7 +127,7 @@ def answering_cost(config: T5Config, machine: Machine, layout: Layout) -> Cost:
     turns, calls = mesh.model, 1 + _ANSWER_TOKENS
     tokens = Tokens(_ANSWERED, _INPUT_TOKENS, _ANSWERED, _ANSWER_TOKENS)
     traffic, _ = activation_bytes(config, layout, tokens)
-    weights = width * _parameters(config) / mesh.model
+    weights = layout.execution.kernel_bytes * _parameters(config) / mesh.model
     sums = 2 * config.num_encoder_layers, 3 * config.num_decoder_layers
     summed = width * config.emb_dim * (sums[0] * tokens.inputs + sums[1] * tokens.targets)
     return _cost(

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import psutil
 
+from unifiedqa_v2.model import processor
 from unifiedqa_v2.model.chips import Chip, find_chip
 from unifiedqa_v2.model.sharding import count_slices
 
@@ -44,8 +45,8 @@ class Machine:
 
     @property
     def dtype(self) -> str:
-        # T5 overflows in float16, and on a CPU bfloat16 is slower than float32.
-        return "float32" if self.platform == "cpu" else "bfloat16"
+        # T5 overflows in float16.
+        return processor.default_dtype() if self.platform == "cpu" else "bfloat16"
 
     @property
     def attention(self) -> str:

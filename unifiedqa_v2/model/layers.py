@@ -82,9 +82,8 @@ class EncoderAttention(nnx.Module):
             _to_heads(x_btd, linear, self.heads) for linear in (self.query, self.key, self.value)
         )
         # Dropping a key for every query equals dropping its value, which any kernel can do.
-        mixed = attention.attend_within_segments(
-            query, key, value * key_mask, bias, segments_bt, self.kernel
-        )
+        key, value = (x.astype(self.out.operands) for x in (key, value * key_mask))
+        mixed = attention.attend_within_segments(query, key, value, bias, segments_bt, self.kernel)
         return _from_heads(mixed, self.out)
 
 
@@ -97,26 +96,31 @@ class DecoderAttention(nnx.Module):
     """
 
     def __init__(self, config: T5Config, weights: Weights, name: str) -> None:
-        by_head = (config.emb_dim, config.num_heads, config.head_dim)
+        def by_head(part: str, *order: int) -> Linear:
+            def rearranged(x: jax.Array) -> jax.Array:
+                return x.reshape(len(x), config.num_heads, -1).transpose(order)
+
+            return Linear(jax.tree.map(rearranged, weights[f"{name}/{part}/kernel"]))
+
         self.query = Linear(weights[f"{name}/query/kernel"])
-        self.key_hkd = Linear(weights[f"{name}/key/kernel"].reshape(by_head).transpose(1, 2, 0))
-        self.value_hdk = Linear(weights[f"{name}/value/kernel"].reshape(by_head).swapaxes(0, 1))
+        self.key_hkd, self.value_hdk = by_head("key", 1, 2, 0), by_head("value", 1, 0, 2)
         self.out = Linear(weights[f"{name}/out/kernel"])
         self.heads, self.head_dim = config.num_heads, config.head_dim
 
     def __call__(self, x_bqd: jax.Array, memory: Memory, key_mask: ArrayLike = 1.0) -> jax.Array:
-        key_hkd, value_hdk = self.key_hkd, self.value_hdk
+        key_hkd, value_hdk, operands = self.key_hkd, self.value_hdk, self.out.operands
         query = _to_heads(x_bqd, self.query, self.heads)
         if isinstance(memory, PooledMemory):
             mixed = _per_head(memory.read(_per_head(query, key_hkd)), value_hdk)
         elif x_bqd.shape[1] < self.head_dim:
-            mixed = _per_head(memory.read(_per_head(query, key_hkd), key_mask), value_hdk)
+            mixed = _per_head(memory.read(_per_head(query, key_hkd), operands, key_mask), value_hdk)
         else:
             vectors, visible, bias = memory
             vectors = vectors.astype(query.dtype)
             key = constrain(key_hkd.einsum("btd,hkd->bhtk", vectors), "batch", "heads")
             value = constrain(value_hdk.einsum("btd,hdk->bhtk", vectors), "batch", "heads")
-            mixed = attention.attend(query, key, value * key_mask, bias, visible)
+            key, value = (x.astype(operands) for x in (key, value * key_mask))
+            mixed = attention.attend(query, key, value, bias, visible)
         return _from_heads(mixed, self.out)
 
 
@@ -182,13 +186,12 @@ class DecoderLayer(nnx.Module):
 class Embeddings(nnx.Module):
     """Tokens in, and logits out."""
 
-    def __init__(self, config: T5Config, weights: Weights, table: jax.Array) -> None:
+    def __init__(self, config: T5Config, weights: Weights, table: jax.Array, dtype: str) -> None:
         """`table` is the embedding before it was rounded, in which its gradients are summed."""
-        rounded = weights[EMBEDDING]
-        self.table, self.dtype = nnx.Param(table), rounded.dtype
+        self.table, self.dtype = nnx.Param(table), dtype
         self.norm = RMSNorm(config, weights, "decoder/decoder_norm")
         tied = config.logits_via_embedding
-        self.output = Linear(rounded.T if tied else weights[OUTPUT])
+        self.output = Linear(weights[EMBEDDING].T if tied else weights[OUTPUT])
         self.output_scale = config.emb_dim**-0.5 if tied else 1.0
 
     def __call__(self, tokens_bt: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.attention import KERNELS
-from unifiedqa_v2.model.config import Execution, T5Config
+from unifiedqa_v2.model.config import MIXED, Execution, T5Config
 from unifiedqa_v2.model.costs import TARGET_TOKENS_IN_A_ROW, Cost, answering_cost, training_cost
 from unifiedqa_v2.model.devices import Machine
 from unifiedqa_v2.model.sharding import Layout, MeshShape
@@ -45,14 +45,21 @@ class Overrides:
     scan_layers: bool | None = None
     dtype: str | None = None
     attention: str | None = None
+    quantize: str | None = None
 
     def __post_init__(self) -> None:
-        if self.dtype not in (None, "float32", "bfloat16"):
-            raise UserError(f"ACTIVATION_DTYPE is {self.dtype!r}, not 'float32' or 'bfloat16'")
+        if self.dtype not in (None, "float32", MIXED, "bfloat16"):
+            raise UserError(f"ACTIVATION_DTYPE is {self.dtype!r}, not float32, {MIXED} or bfloat16")
+        if self.quantize not in (None, "int8"):
+            raise UserError(f"--quantize takes int8, not {self.quantize!r}")
         if self.microbatches is not None and self.microbatches < 1:
             raise UserError(f"NUM_MICROBATCHES must be at least 1, not {self.microbatches}")
         if self.attention not in (None, *KERNELS):
             raise UserError(f"ATTENTION is {self.attention!r}, not one of {', '.join(KERNELS)}")
+
+    def or_else(self, defaults: "Overrides") -> "Overrides":
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return dataclasses.replace(defaults, **given)
 
 
 def inference_layout(config: T5Config, machine: Machine, overrides: Overrides) -> Layout:
@@ -178,7 +185,15 @@ def _activation_bytes(
 
 def _execution(machine: Machine, overrides: Overrides, **training: bool) -> Execution:
     dtype, attention = overrides.dtype or machine.dtype, overrides.attention or machine.attention
-    return Execution(dtype=dtype, attention=attention, **training)
+    if dtype == MIXED and machine.platform != "cpu":
+        raise UserError(f"ACTIVATION_DTYPE={MIXED} is for a CPU; here use bfloat16 or float32")
+    return Execution(
+        dtype="float32" if dtype == MIXED else dtype,
+        mixed=dtype == MIXED,
+        quantize=overrides.quantize,
+        attention=attention,
+        **training,
+    )
 
 
 def _scans(config: T5Config, overrides: Overrides, helps: bool) -> bool:

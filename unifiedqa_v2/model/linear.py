@@ -7,19 +7,20 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from unifiedqa_v2.model.precision import einsum
+from unifiedqa_v2.model.precision import einsum, narrow_einsum
+from unifiedqa_v2.model.quantisation import Quantised
 from unifiedqa_v2.model.sharding import constrain
 
 
 class Linear(nnx.Module):
-    """A product with a kernel, which has the type of the activations.
+    """A product with a kernel, in the kernel's type. The result has the activations' type."""
 
-    The kernel's gradient is a sum over every token on every device. It is taken in float32, and
-    rounded to the kernel's type only when it is complete.
-    """
+    def __init__(self, kernel: jax.Array | Quantised) -> None:
+        self.kernel = nnx.data(kernel)
 
-    def __init__(self, kernel: jax.Array) -> None:
-        self.kernel = nnx.Param(kernel)
+    @property
+    def operands(self) -> DTypeLike:
+        return self.kernel.dtype
 
     def __call__(self, x: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
         """Maps the last axis of `x` through a matrix. `dtype` asks for a wider result."""
@@ -29,38 +30,10 @@ class Linear(nnx.Module):
 
     def einsum(self, equation: str, x: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
         """For a kernel of any shape, which is the equation's second operand."""
-        kernel = self.kernel[...]
-        product = einsum if kernel.dtype == jnp.float32 else _narrow_product
+        if isinstance(kernel := self.kernel, Quantised):
+            return kernel.einsum(equation, x, dtype)
+        product = einsum if kernel.dtype == jnp.float32 else narrow_einsum
         return product(equation, x, kernel, dtype)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 3))
-def _narrow_product(
-    equation: str, x: jax.Array, kernel: jax.Array, dtype: DTypeLike | None
-) -> jax.Array:
-    """JAX's own gradient would round each device's share, and add the shares in bfloat16."""
-    return einsum(equation, x, kernel, dtype)
-
-
-def _forward(
-    equation: str, x: jax.Array, kernel: jax.Array, dtype: DTypeLike | None
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return einsum(equation, x, kernel, dtype), (x, kernel)
-
-
-def _backward(
-    equation: str, _dtype: DTypeLike | None, saved: tuple[jax.Array, jax.Array], d_y: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-    x_axes, kernel_axes, y_axes = equation.replace("->", ",").split(",")
-    # After a float32 result, mixed operands would have the kernel widened, and gathered so.
-    d_y = d_y.astype(x.dtype)
-    d_x = einsum(f"{y_axes},{kernel_axes}->{x_axes}", d_y, kernel)
-    d_kernel = einsum(f"{x_axes},{y_axes}->{kernel_axes}", x, d_y, jnp.float32)
-    return d_x, d_kernel.astype(kernel.dtype)
-
-
-_narrow_product.defvjp(_forward, _backward)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

@@ -1,8 +1,9 @@
 """What the decoder attends to, in two layouts.
 
-Each takes queries that were already multiplied by the transposed key weights,
- and gives weighted sums of
-its vectors. Dimensions: b batch, h heads, q queries, t keys, d model size, n tokens in the pool.
+Each takes queries that were already multiplied by the transposed key weights, and gives weighted
+sums of its vectors.
+
+Dimensions: b batch, h heads, q queries, t keys, d model size, n tokens in the pool.
 """
 
 import dataclasses
@@ -11,23 +12,25 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from unifiedqa_v2.model.attention import attention_weights
 from unifiedqa_v2.model.precision import einsum, matmul
 
-_LENGTHS_READ = 4
+_SHORTEST_READ = 32
 
 
 class PaddedMemory(NamedTuple):
-    """A row of vectors for each row of queries. They are read in the queries' type."""
+    """A row of vectors for each row of queries."""
 
     vectors_btd: jax.Array
     visible: jax.Array
     bias: ArrayLike = 0.0
 
-    def read(self, queries_bhqd: jax.Array, key_mask_bht1: ArrayLike = 1.0) -> jax.Array:
-        vectors_btd = self.vectors_btd.astype(queries_bhqd.dtype)
+    def read(
+        self, queries_bhqd: jax.Array, operands: DTypeLike, key_mask_bht1: ArrayLike = 1.0
+    ) -> jax.Array:
+        vectors_btd = self.vectors_btd.astype(operands)
         scores = einsum("bhqd,btd->bhqt", queries_bhqd, vectors_btd)
         weights = attention_weights(scores, self.bias, self.visible)
         weights *= jnp.swapaxes(key_mask_bht1, 2, 3) if jnp.ndim(key_mask_bht1) else key_mask_bht1
@@ -53,7 +56,8 @@ class PooledMemory:
     longest: int
 
     def read(self, queries_bhqd: jax.Array) -> jax.Array:
-        stride = -(-self.longest // _LENGTHS_READ)
+        doubling = (_SHORTEST_READ << power for power in range(self.longest.bit_length()))
+        sizes = sorted({0, self.longest * 3 // 4, *(min(size, self.longest) for size in doubling)})
 
         def read_row(
             size: int, queries: jax.Array, start: jax.Array, length: jax.Array
@@ -61,14 +65,14 @@ class PooledMemory:
             if not size:
                 return queries
             vectors = jax.lax.dynamic_slice_in_dim(self.pool_nd, start, size)
-            weights = attention_weights(
-                matmul(vectors, queries.T).T, 0.0, jnp.arange(size) < length
-            )
+            scores = matmul(vectors, queries.T.astype(vectors.dtype), queries.dtype).T
+            weights = attention_weights(scores, 0.0, jnp.arange(size) < length)
             return matmul(weights, vectors)
 
-        readers = [functools.partial(read_row, n * stride) for n in range(_LENGTHS_READ + 1)]
-        rows = (jax.lax.collapse(queries_bhqd, 1, 3), self.starts_b, self.lengths_b)
-        sums = jax.lax.map(lambda row: jax.lax.switch(-(-row[2] // stride), readers, *row), rows)
+        readers = [functools.partial(read_row, size) for size in sizes]
+        chosen_b = (self.lengths_b[:, None] > jnp.array(sizes)).sum(1)
+        rows = (chosen_b, jax.lax.collapse(queries_bhqd, 1, 3), self.starts_b, self.lengths_b)
+        sums = jax.lax.map(lambda row: jax.lax.switch(row[0], readers, *row[1:]), rows)
         return sums.reshape(queries_bhqd.shape)
 
 

@@ -1,10 +1,14 @@
-"""Products in which float32 means float32.
+"""Products in which float32 means float32, and narrow operands give what was asked for.
 
 By default, JAX multiplies float32 arrays in bfloat16 on a TPU and in TF32 on a GPU. Each product
 asks for more by itself, so that a program that imports this one keeps its own setting.
+
+The right operand sets the type of a product's operands, and the left one that of its result. So
+float32 activations meet a bfloat16 weight in bfloat16, and stay float32.
 """
 
 import contextlib
+import functools
 from typing import Any
 
 import jax
@@ -23,12 +27,57 @@ def full_precision(*operands: jax.Array | DTypeLike) -> contextlib.AbstractConte
 
 
 def matmul(left: jax.Array, right: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
-    with full_precision(left, right):
-        return jnp.matmul(left, right, preferred_element_type=dtype)
+    with full_precision(right):
+        return jnp.matmul(
+            left.astype(right.dtype), right, preferred_element_type=dtype or left.dtype
+        )
 
 
 def einsum(
     equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike | None = None
 ) -> jax.Array:
-    with full_precision(left, right):
+    if left.dtype != right.dtype:
+        return narrow_einsum(equation, left, right, dtype)
+    with full_precision(right):
         return jnp.einsum(equation, left, right, preferred_element_type=dtype)
+
+
+def narrow_einsum(
+    equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike | None = None
+) -> jax.Array:
+    """The right operand's gradient is summed in float32, and rounded only when it is complete.
+
+    JAX's own gradient would round each device's share, and add the shares in bfloat16. After a
+    float32 result it would also widen the operands again.
+    """
+    return _narrow_einsum(equation, left.dtype, dtype or left.dtype, left, right)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _narrow_einsum(*arguments: Any) -> jax.Array:
+    return _forward(*arguments)[0]
+
+
+def _forward(
+    equation: str, _left_dtype: DTypeLike, dtype: DTypeLike, left: jax.Array, right: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    left = left.astype(right.dtype)
+    return einsum(equation, left, right, dtype), (left, right)
+
+
+def _backward(
+    equation: str,
+    left_dtype: DTypeLike,
+    _dtype: DTypeLike,
+    saved: tuple[jax.Array, jax.Array],
+    d_result: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    left, right = saved
+    left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
+    d_result = d_result.astype(right.dtype)
+    d_left = einsum(f"{result_axes},{right_axes}->{left_axes}", d_result, right, left_dtype)
+    d_right = einsum(f"{left_axes},{result_axes}->{right_axes}", left, d_result, jnp.float32)
+    return d_left, d_right.astype(right.dtype)
+
+
+_narrow_einsum.defvjp(_forward, _backward)

@@ -58,7 +58,7 @@ class Layout:
         parts = [f"{axis} {size}" for axis, size in vars(self.mesh).items() if size > 1]
         parts += [f"{self.microbatches} microbatches"] * (self.microbatches > 1)
         parts += [name for name in ("remat", "scan_layers") if getattr(self.execution, name)]
-        return ", ".join([self.execution.dtype, *parts])
+        return ", ".join([self.execution.precision, *parts])
 
 
 def count_slices(devices: Sequence[jax.Device]) -> int:
@@ -94,6 +94,11 @@ def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
     if jax.sharding.get_abstract_mesh().size <= 1:
         return x
     return jax.lax.with_sharding_constraint(x, partition(axes))
+
+
+def is_on_one_cpu(array: jax.Array) -> bool:
+    device, *others = array.sharding.device_set
+    return device.platform == "cpu" and not others
 
 
 def distribute(array: np.ndarray, mesh: Mesh, *axes: str | None) -> jax.Array:

@@ -9,11 +9,15 @@ import collections
 import functools
 import re
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+
+from unifiedqa_v2.model.sharding import is_on_one_cpu
 
 _LAYER = re.compile(r"/layers_(\d+)/")
 _STACK = "/layers/"
@@ -56,12 +60,12 @@ def unstack(arrays: Named) -> Named:
     return by_layer
 
 
-def _join(parts: list[jax.Array]) -> jax.Array:
-    return jnp.stack(parts)
+def _join(parts: list[Any], library: ModuleType = jnp) -> Any:
+    return library.stack(parts)
 
 
-def _split(stacks: list[jax.Array]) -> tuple[jax.Array, ...]:
-    return jnp.unstack(*stacks)
+def _split(stacks: list[Any], library: ModuleType = jnp) -> tuple[Any, ...]:
+    return library.unstack(*stacks)
 
 
 def _apply(function: Callable, arrays: list[Any], new_axes: Callable[[tuple], tuple]) -> Any:
@@ -72,6 +76,11 @@ def _apply(function: Callable, arrays: list[Any], new_axes: Callable[[tuple], tu
         after = before.update(spec=PartitionSpec(*new_axes(tuple(before.spec))))
     if isinstance(arrays[0], jax.ShapeDtypeStruct):
         return jax.tree.map(lambda x: x.update(sharding=after), jax.eval_shape(function, arrays))
+    if before and is_on_one_cpu(arrays[0]):
+        # NumPy spares a compilation for each shape.
+        return jax.device_put(
+            function([*map(np.asarray, arrays)], np), after or before, may_alias=False
+        )
     return _compiled(function, after)(arrays)
 
 

@@ -14,6 +14,7 @@ from unifiedqa_v2.model.layers import DecoderLayer, Embeddings, EncoderLayer, RM
 from unifiedqa_v2.model.memory import PaddedMemory
 from unifiedqa_v2.model.packing import Inputs, Targets
 from unifiedqa_v2.model.positions import RelativeBias
+from unifiedqa_v2.model.quantisation import Quantised
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.stacks import is_stacked
 from unifiedqa_v2.model.weights import EMBEDDING, Weights, storage_dtype
@@ -52,12 +53,14 @@ class T5(nnx.Module):
     def __init__(self, config: T5Config, weights: Weights, execution: Execution) -> None:
         table = weights[EMBEDDING]
         weights = {
-            name: weight.astype(storage_dtype(name, execution.dtype))
+            name: weight
+            if isinstance(weight, Quantised)
+            else weight.astype(storage_dtype(name, execution.operands))
             for name, weight in weights.items()
         }
         self.config = config
         self.execution = execution
-        self.embeddings = Embeddings(config, weights, table)
+        self.embeddings = Embeddings(config, weights, table, execution.dtype)
         self.encoder_bias, self.decoder_bias = (
             RelativeBias(config, weights[f"{stack}/relpos_bias/rel_embedding"], bidirectional=both)
             for stack, both in [("encoder", True), ("decoder", False)]

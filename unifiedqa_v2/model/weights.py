@@ -8,7 +8,7 @@ import concurrent.futures
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,10 @@ from jax.sharding import AbstractMesh, Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from unifiedqa_v2.model.config import T5Config
+from unifiedqa_v2.model.quantisation import is_quantised, quantise
 from unifiedqa_v2.model.sharding import sharding
 
+# For answering, kernels may instead be `Quantised`.
 Weights = dict[str, jax.Array]
 # Gives one slice of the named weight without reading the rest of the model.
 SliceReader = Callable[[str, tuple[slice, ...]], np.ndarray]
@@ -135,7 +137,11 @@ def random_weights(
 
 
 def stream_weights(
-    read: SliceReader, config: T5Config, mesh: Mesh, dtype: DTypeLike = "float32"
+    read: SliceReader,
+    config: T5Config,
+    mesh: Mesh,
+    dtype: DTypeLike = "float32",
+    in_int8: bool = False,
 ) -> Weights:
     """Reads each weight straight into its shards, so that no host holds the whole model."""
 
@@ -148,5 +154,14 @@ def stream_weights(
         ).block_until_ready()
 
     targets = abstract_weights(config, mesh, dtype)
+    wide = {x: y for x, y in abstract_weights(config, mesh).items() if in_int8 and is_quantised(x)}
+    others = {name: target for name, target in targets.items() if name not in wide}
     with concurrent.futures.ThreadPoolExecutor(_READER_THREADS) as pool:
-        return dict(zip(targets, pool.map(load, targets, targets.values()), strict=True))
+        weights: dict[str, Any] = dict(
+            zip(others, pool.map(load, others, others.values()), strict=True)
+        )
+    # One at a time, since each is whole in float32 meanwhile, and in one order on every host.
+    for name, target in wide.items():
+        kernel = quantise(name, load(name, target), dtype, mesh.devices.flat[0].platform)
+        weights[name] = jax.block_until_ready(kernel)
+    return {name: weights[name] for name in targets}

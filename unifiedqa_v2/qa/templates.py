@@ -29,6 +29,9 @@ class Template:
             return _letter(example.options.index(answer))
         return self.abstention if answer == NO_ANSWER else answer.replace(SPAN_SEPARATOR, ", ")
 
+    def as_read(self, passage: str) -> str:
+        return _one_line(passage) if self.keeps_case else encoding.normalise(passage)
+
     def meaning(self, example: Example, generated: str) -> str:
         """The option that a letter stands for, and any other text as it is."""
         if not self.answers_by_letter(example):

@@ -19,6 +19,7 @@ from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.costs import TARGET_TOKENS_IN_A_ROW, Cost, step_operations, training_cost
 from unifiedqa_v2.model.devices import USABLE_MEMORY, Machine
 from unifiedqa_v2.model.layout import inference_layout, training_layout
+from unifiedqa_v2.model.quantisation import is_quantised
 from unifiedqa_v2.model.sharding import Layout, make_mesh, sharding
 from unifiedqa_v2.model.weights import abstract_weights
 from unifiedqa_v2.training.batches import fit_shape, make_batch
@@ -100,14 +101,16 @@ class Plan:
                 return self._compile(gpus), "gpu"
         return self._compile(jax.devices()[:count]), "cpu"
 
-    def answering(self) -> Placed:
+    def answering(self, quantize: str | None = None) -> Placed:
         """For the fullest round, with the longest inputs and answers."""
-        layout = inference_layout(self.config, self.machine, self.run.overrides)
+        overrides = dataclasses.replace(self.run.overrides, quantize=quantize)
+        layout = inference_layout(self.config, self.machine, overrides)
         mesh = jax.sharding.AbstractMesh(dataclasses.astuple(layout.mesh), tuple(vars(layout.mesh)))
-        weights: Any = abstract_weights(self.config, mesh, layout.execution.dtype)
+        weights: Any = abstract_weights(self.config, mesh, layout.execution.operands)
         held = sum(
-            math.prod(weight.sharding.shard_shape(weight.shape)) * weight.dtype.itemsize
-            for weight in weights.values()
+            math.prod(weight.sharding.shard_shape(weight.shape))
+            * (1 if layout.execution.quantize and is_quantised(name) else weight.dtype.itemsize)
+            for name, weight in weights.items()
         )
         working = working_bytes(
             self.config, layout.execution, layout.mesh, self.run.lengths, self.machine.platform

@@ -14,13 +14,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 
 from unifiedqa_v2.errors import Damage, Outage
+from unifiedqa_v2.model.sharding import is_on_one_cpu
 from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.storage.damage import check_reachable, reading
 from unifiedqa_v2.storage.retries import cause_of, pauses
@@ -200,10 +203,16 @@ def _checksums(state: State) -> dict[str, Any]:
     return jax.tree.map(int, jax.device_get(_summarise(state._asdict())[0]))
 
 
-@jax.jit
-def _summarise(state: dict[str, Any]) -> tuple[dict[str, Any], jax.Array]:
-    finite = [jnp.isfinite(weight).all() for weight in state["weights"].values()]
-    return jax.tree.map(checksum, state), jnp.stack(finite).all()
+def _summarise(state: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    if all(map(is_on_one_cpu, jax.tree.leaves(state))):
+        # NumPy reads the arrays in place, in a tenth of the time that compiling takes.
+        return _summarise_with(np, jax.tree.map(np.asarray, state))
+    return jax.jit(_summarise_with, static_argnums=0)(jnp, state)
+
+
+def _summarise_with(library: ModuleType, state: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    finite = [library.isfinite(weight).all() for weight in state["weights"].values()]
+    return jax.tree.map(checksum, state), library.stack(finite).all()
 
 
 def _in_background(work: Callable[[], object]) -> concurrent.futures.Future[None]:

@@ -12,13 +12,16 @@ from unifiedqa_v2.answering.unifiedqa import UnifiedQA
 from unifiedqa_v2.inference.engine import Engine
 from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.attention_trial import with_proven_attention
+from unifiedqa_v2.model.config import MIXED
 from unifiedqa_v2.model.costs import training_cost
-from unifiedqa_v2.model.layout import training_layout
+from unifiedqa_v2.model.layout import Overrides, training_layout
 from unifiedqa_v2.model.sharding import distribute, make_mesh
 from unifiedqa_v2.model.stacks import unstack
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
 from unifiedqa_v2.model.weights import count_parameters, random_weights
-from unifiedqa_v2.storage.run_folder import LAYOUT_FILE
+from unifiedqa_v2.storage import files
+from unifiedqa_v2.storage.damage import reading
+from unifiedqa_v2.storage.run_folder import LAYOUT_FILE, RunFolder
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import TrainingData, load_data
 from unifiedqa_v2.training.feed import feed
@@ -32,6 +35,8 @@ from unifiedqa_v2.training.validation import Validation
 _FEWEST_PASSES, _MOST_PASSES, _ENOUGH_STEPS = 3, 20, 100
 _CPU_ROWS, _ACCELERATOR_ROWS = 8, 32
 _FEWEST_STEPS_IN_A_PASS = 8
+# On a CPU, a loop over the layers compiles in half the time, and then takes slower steps.
+_ROWS_OF_A_SHORT_RUN, _LAYERS_WORTH_SCANNING = 100, 6
 
 
 class T5Job:
@@ -56,8 +61,14 @@ class T5Job:
         suitable_rows = before["batch_size"] if before else _suitable_rows(data_rows, machine)
         self.rows = config.batch_size or suitable_rows
         self.steps = config.steps or _suitable_steps(data_rows / self.rows)
+        overrides = config.overrides
+        if machine.platform == "cpu":
+            is_short = self.rows * self.steps <= _ROWS_OF_A_SHORT_RUN
+            is_deep = self.architecture.num_encoder_layers >= _LAYERS_WORTH_SCANNING
+            usual = Overrides(scan_layers=(is_short and is_deep) or None)
+            overrides = overrides.or_else(_as_it_began(config.schedule.run) if before else usual)
         overrides, trial = with_proven_attention(
-            config.overrides, self.architecture, machine, length=length, gradients=True
+            overrides, self.architecture, machine, length=length, gradients=True
         )
         self.attention_trial = trial
         batch = {"rows": self.rows, "length": length, "targets": self.data.targets_in_a_row(length)}
@@ -128,6 +139,15 @@ class T5Job:
         execution, lengths = self.layout.execution, self.config.lengths
         engine = Engine(self.architecture, unstack(state.weights), execution, self.mesh, lengths)
         return self.validation.scores(UnifiedQA(engine, self.vocabulary, self.template))
+
+
+def _as_it_began(run: RunFolder) -> Overrides:
+    """On a CPU these follow from the processor and the number of steps, which may both change."""
+    execution = {}
+    if files.exists(path := run.path / LAYOUT_FILE):
+        execution = reading(path, lambda: dict(json.loads(run.read(LAYOUT_FILE))["execution"]))
+    dtype = MIXED if execution.get("mixed") else "float32"
+    return Overrides(dtype=dtype, scan_layers=execution.get("scan_layers") or None)
 
 
 def _suitable_rows(data_rows: float, machine: devices.Machine) -> int:

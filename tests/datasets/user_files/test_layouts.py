@@ -173,6 +173,11 @@ def test_rows_at_any_depth(read, document):
     assert [(x.question, *x.answers) for x in found] == [*zip(QUESTIONS, ANSWERS, strict=True)]
 
 
+def test_a_question_that_is_an_object_is_no_row_of_its_own(read):
+    rows = [{"id": id, "question": {"stem": ASKED, "choices": THINGS}} for id in "xy"]
+    assert [example.id for example in read("a.json", rows)] == ["x", "y"]
+
+
 def test_splits_are_never_joined(read):
     document = {"train": ROWS[:1], "test": ROWS[1:]}
     with pytest.raises(UserError, match="choose one, as with --column rows=train"):

@@ -103,8 +103,8 @@ def read_choices(value: object, columns: Sequence[object] = ()) -> Choices:
 def with_distractors(question: str, right: Sequence[str], wrong: Sequence[str]) -> Choices:
     """The order follows from the texts alone: not from other rows, nor from which is right."""
 
-    def rank(option: str) -> bytes:
-        return hashlib.sha256(f"{question}\0{option}".encode()).digest()
+    def rank(option: str) -> tuple[bytes, str]:
+        return hashlib.sha256(loosely(f"{question}\0{option}").encode()).digest(), option
 
     if {*wrong} <= {*right}:
         raise UserError("every distractor is the same as the answer")

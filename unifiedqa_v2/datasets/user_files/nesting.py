@@ -82,6 +82,9 @@ def _keys_with_rows(value: dict, schema: Schema, depth: int) -> list[str]:
     if schema.surely_fits(value):
         # A row may have a list of its own under a name like `examples`.
         keys = [key for key in keys if schema.surely_fits([key])]
+        # Its question may be an object, as in `question.stem`.
+        paths = (f"{x}.{y}" for x in keys if isinstance(value[x], dict) for y in value[x])
+        keys = [] if schema.surely_fits(paths) else keys
     elif not schema.missing(value):
         keys = [key for key in keys if isinstance(value[key], list)]
     found = {key for key in keys if _holds_rows(value[key], schema, depth + 1)}

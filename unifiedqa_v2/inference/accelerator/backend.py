@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from jax.sharding import Mesh
 from unifiedqa_v2.inference.accelerator.pool import Encoder, Pool, inputs_in, place
 from unifiedqa_v2.inference.accelerator.sizes import Limits, Sizer, Sizes
 from unifiedqa_v2.inference.accelerator.slots import OPEN, Queue, SlotPrograms, narrow, take_caches
-from unifiedqa_v2.inference.backend import Generation, Group, by_input, power_of_two
+from unifiedqa_v2.inference.backend import BatchLimits, Generation, Group, by_input, power_of_two
 from unifiedqa_v2.inference.beams import beam_search
 from unifiedqa_v2.model.config import Lengths
 from unifiedqa_v2.model.packing import Tokens
@@ -44,6 +45,17 @@ class AcceleratorBackend:
             yield inputs_in(placement), PooledGroup(self, sizes, pool)
             # The caller still holds the group, which would keep two pools alive at once.
             pool.vectors_srtd.delete()
+
+    def warm_up(self) -> BatchLimits:
+        lengths = self.sizer.lengths
+        sizes = self.sizer.sizes(lengths.inputs)
+        # A few questions and many, at each length of row.
+        many = self.shards * max(2 * sizes.encoder_rows, (_REFILLS_OF_FEW + 1) * sizes.few_slots)
+        rows = {self.sizer.sizes(length + 1).row_length for length in range(lengths.inputs)}
+        for count, length in itertools.product([1, many], rows):
+            for _, group in self.encode([[EOS_ID] * min(length, lengths.inputs)] * count, 1):
+                group.greedy()
+        return BatchLimits(min(self.round_tokens, many * sizes.row_length), self.round_inputs)
 
     def by_shard(self, values: np.ndarray, shards: np.ndarray, size: int) -> np.ndarray:
         """Puts each value on its shard, in order, and pads each shard's to `size`."""

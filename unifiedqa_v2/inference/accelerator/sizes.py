@@ -55,13 +55,17 @@ class Sizer:
 
     def sizes(self, longest: int) -> Sizes:
         """For a round whose longest input has this many tokens."""
-        limits = self.limits
+        # Whoever quantises is short of memory.
+        limits, share = self.limits, 2 if self.execution.quantize else 1
         length = power_of_two(max(longest, min(self.lengths.inputs, _USUAL_ROW)))
-        pool_rows = _fit(_POOL_BYTES // self.row_bytes(length), limits.pool_tokens // length)
-        encoder_rows = _fit(
-            _ENCODER_BYTES // self.encoder_row_bytes(length), limits.encoder_tokens // length
+        pool_rows = _fit(
+            _POOL_BYTES // share // self.row_bytes(length), limits.pool_tokens // length
         )
-        slots = _fit(_SLOTS_BYTES // self.slot_bytes(length), limits.slots)
+        encoder_rows = _fit(
+            _ENCODER_BYTES // share // self.encoder_row_bytes(length),
+            limits.encoder_tokens // length,
+        )
+        slots = _fit(_SLOTS_BYTES // share // self.slot_bytes(length), limits.slots)
         return Sizes(
             row_length=length,
             pool_rows=pool_rows,

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jax.sharding import Mesh
 
-from unifiedqa_v2.inference.backend import Generation, Group
+from unifiedqa_v2.inference.backend import BatchLimits, Generation, Group
 from unifiedqa_v2.inference.beams import beam_search
+from unifiedqa_v2.inference.cpu import warm_up
 from unifiedqa_v2.inference.cpu.batching import Encoded, encode_in_groups
 from unifiedqa_v2.inference.cpu.decoder import Decoder
 from unifiedqa_v2.inference.cpu.greedy import greedy
@@ -24,11 +25,15 @@ class CpuBackend:
 
     def __init__(self, model: T5, mesh: Mesh, lengths: Lengths) -> None:
         self.programs = Programs(model, mesh)
-        self.max_length = lengths.targets
+        self.lengths = lengths
 
     def encode(self, inputs: Sequence[Tokens], beams: int) -> Iterator[tuple[list[int], Group]]:
-        for indices, encoded in encode_in_groups(self.programs, inputs, beams):
-            yield indices, _Group(encoded, self.max_length)
+        for indices, encoded in encode_in_groups(self.programs, inputs, self.lengths, beams):
+            yield indices, _Group(encoded, self.lengths.targets)
+
+    def warm_up(self) -> BatchLimits:
+        warm_up.warm_up(self.programs, self.lengths)
+        return warm_up.LIMITS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from unifiedqa_v2.model.sharding import constrain
 _SPARE_TOKENS = 64
 _WIDEST_STEP = 8
 # Most answers end within the first, and nearly all within the second.
-_CACHE_LENGTHS = (8, 32)
+CACHE_LENGTHS = (8, 32)
 
 
 class Decoder:
@@ -62,15 +62,13 @@ class Decoder:
 
     def finish(self, rows: np.ndarray) -> None:
         """Says that these rows' results no longer matter, which may save work."""
-        if self.programs.pooled:
+        if self.encoded.pooled:
             self._read_from(np.where(np.isin(np.arange(self.rows), rows), -1, self.inputs))
 
     def _cache_length(self, needed: int) -> int:
         # A wide step would outgrow a short cache at once, and compile again.
         wanted, longest = max(needed, 4 * self.width), self.max_length + _WIDEST_STEP
-        return min(
-            length for length in (*_CACHE_LENGTHS, longest) if length >= min(wanted, longest)
-        )
+        return min(length for length in (*CACHE_LENGTHS, longest) if length >= min(wanted, longest))
 
     def _read_from(self, inputs: np.ndarray) -> None:
         if not np.array_equal(inputs, self.inputs):

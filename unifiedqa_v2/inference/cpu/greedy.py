@@ -20,6 +20,8 @@ from unifiedqa_v2.model.vocabulary import EOS_ID, PAD_ID
 _MATCHED_TOKENS = 3
 # With fewer rows copying, reading the guesses would cost more than it saves.
 _SHARE_COPYING = 0.4
+# Enough to hold the letters of all the options, nearly always.
+OPENINGS = 16
 
 
 def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
@@ -30,6 +32,7 @@ def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
     lengths, totals = np.zeros(count, int), np.zeros(count)
     # The input that each of the decoder's rows answers, and whether it is still writing.
     inputs, live = np.arange(count), np.ones(count, bool)
+    openings: list[list] = []
     while live.any():
         if padded_rows(int(live.sum()), encoded.programs.shards) < decoder.rows:
             decoder.keep(np.flatnonzero(live))
@@ -43,7 +46,9 @@ def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
         if copying[live].mean() < _SHARE_COPYING:
             guesses = guesses[:, :0]
         read = np.column_stack([recent[:, 0], guesses])
-        following, scores = (best[..., 0] for best in decoder.step(read, positions))
+        likeliest = decoder.step(read, positions, 1 if openings else OPENINGS)
+        openings = openings or [x[:, 0].tolist() for x in likeliest]
+        following, scores = (best[..., 0] for best in likeliest)
 
         right = (guesses == following[:, :-1]) & (guesses != EOS_ID)
         places = positions[:, None] + 1 + np.arange(read.shape[1])
@@ -52,9 +57,12 @@ def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
         lengths[inputs] += kept.sum(1)
         totals[inputs] += scores.sum(1, where=kept)
         live &= (written[inputs, lengths[inputs]] != EOS_ID) & (lengths[inputs] < max_length)
+    rows = zip(
+        written.tolist(), lengths, totals.tolist(), map(dict, map(zip, *openings)), strict=True
+    )
     return [
-        Generation([token for token in row[1 : 1 + length] if token != EOS_ID], total)
-        for row, length, total in zip(written.tolist(), lengths, totals.tolist(), strict=True)
+        Generation([token for token in row[1 : 1 + length] if token != EOS_ID], total, firsts)
+        for row, length, total, firsts in rows
     ]
 
 

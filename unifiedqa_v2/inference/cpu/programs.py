@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from unifiedqa_v2.inference import stages
+from unifiedqa_v2.inference.backend import power_of_two
 from unifiedqa_v2.inference.stages import bind
 from unifiedqa_v2.model.dropout import LayerMasks
 from unifiedqa_v2.model.layers import DecoderLayer, Embeddings, RMSNorm
@@ -23,13 +24,17 @@ from unifiedqa_v2.model.positions import RelativeBias
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.t5 import T5, causal_context
 
+_POOL_SIZES = (2**10, 2**14, 2**17)
+
 
 class Programs:
     def __init__(self, model: T5, mesh: Mesh) -> None:
         self.config = model.config
-        self.dtype = model.execution.dtype
+        self.execution, self.dtype = model.execution, model.execution.dtype
         self.shards = mesh.shape["data"] * mesh.shape["fsdp"]
-        self.pooled = mesh.size == 1
+        self.on_one_device = mesh.size == 1
+        self._reserved_size = 0
+        self._reserved: jax.Array | None = None
 
         self._embed = bind(Embeddings.__call__, model.embeddings)
         self._encoder_bias = functools.cache(
@@ -50,6 +55,27 @@ class Programs:
         self._begin_reading = bind(_begin_reading, entrance)
         self._reads = [bind(_read, layer, donate=(1,)) for layer in model.decoder_layers]
         self._likelihoods = bind(_likelihoods, model.embeddings)
+
+    def reserve_pool(self, tokens: int) -> None:
+        """From now on, every round that fits gets the same pool, which is not cleared again."""
+        self._reserved_size = tokens
+
+    @property
+    def has_reserved_pool(self) -> bool:
+        return bool(self._reserved_size)
+
+    def take_pool(self, tokens: int) -> jax.Array:
+        sizes = (size for size in (self._reserved_size, *_POOL_SIZES) if size >= max(tokens, 1))
+        size, pool = next(sizes, power_of_two(tokens)), self._reserved
+        if pool is not None and len(pool) == size:
+            self._reserved = None
+            return pool
+        return _empty_pool(size, self.config.emb_dim, self.execution.operands)
+
+    def put_back(self, pool_nd: jax.Array) -> None:
+        """It may still be read until the next is taken."""
+        if len(pool_nd) == self._reserved_size:
+            self._reserved = pool_nd
 
     def encode_into(self, pool_nd: jax.Array, start: int, inputs: Inputs) -> jax.Array:
         """Encodes packed rows, and writes them end to end into the pool from `start`."""
@@ -79,8 +105,13 @@ class Programs:
         return self._likelihoods(y, targets.decoder_target_tokens)
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _empty_pool(tokens: int, features: int, dtype: str) -> jax.Array:
+    return constrain(jnp.zeros((tokens, features), dtype))
+
+
 def _store(norm: RMSNorm, pool_nd: jax.Array, x_btd: jax.Array, start: jax.Array) -> jax.Array:
-    flat = jax.lax.collapse(norm(x_btd), 0, 2)
+    flat = jax.lax.collapse(norm(x_btd), 0, 2).astype(pool_nd.dtype)
     return constrain(jax.lax.dynamic_update_slice_in_dim(pool_nd, flat, start, 0))
 
 

@@ -13,14 +13,14 @@ from unifiedqa_v2.model.packing import CHUNK_LENGTH, Tokens, pack_targets
 # For each input, those of its candidates that one shard reads in one call.
 _Pack = list[list[Tokens]]
 _FEWEST_CHUNKS = 2
-_MOST_CHUNKS = 32
+MOST_CHUNKS = 32
 
 
 def log_likelihoods(encoded: Encoded, candidates: Sequence[Sequence[Tokens]]) -> list[np.ndarray]:
     """For each input, the log-probability of each of its candidates."""
     programs = encoded.programs
     longest = max((len(tokens) for row in candidates for tokens in row), default=0)
-    waiting = _split(candidates, max(_MOST_CHUNKS, _chunks(longest)))
+    waiting = _split(candidates, max(MOST_CHUNKS, _chunks(longest)))
     calls = []
     while packs := list(itertools.islice(waiting, programs.shards)):
         packs += [[]] * (programs.shards - len(packs))

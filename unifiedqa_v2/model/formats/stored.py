@@ -39,7 +39,7 @@ class StoredModel:
     def weight(self, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
         return finite(self.read(name, index), name, self.source)
 
-    def load(self, mesh: Mesh, dtype: DTypeLike = "float32") -> Weights:
+    def load(self, mesh: Mesh, dtype: DTypeLike = "float32", in_int8: bool = False) -> Weights:
         """Each process reads only its own shards."""
         sums: dict[tuple[str, str], int] = {}
 
@@ -49,9 +49,9 @@ class StoredModel:
                 sums[name, _corner(index)] = checksum(part)
             return part
 
-        weights = hosts.together(lambda: stream_weights(read, self.config, mesh, dtype))
+        weights = hosts.together(lambda: stream_weights(read, self.config, mesh, dtype, in_int8))
         if self.checksums and mesh.size > 1:
-            own = [_own_sum(name, weight, sums) for name, weight in weights.items()]
+            own = [_own_sum(name, jax.tree.leaves(x)[0], sums) for name, x in weights.items()]
             totals = hosts.gather(own).sum(0, np.uint32) if mesh.is_multi_process else own
             for name, total in zip(weights, totals, strict=True):
                 if total != self.checksums.get(name, total):

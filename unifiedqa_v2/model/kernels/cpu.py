@@ -30,7 +30,7 @@ def attend(
     def attend_row(row: tuple[jax.Array, ...]) -> jax.Array:
         query, key, value, segments = row
         weights = _exponentials(query, key, bias_hqt, segments)
-        return (matmul(weights, value) / weights.sum(-1, keepdims=True)).astype(value.dtype)
+        return (matmul(weights, value) / weights.sum(-1, keepdims=True)).astype(query.dtype)
 
     rows = min(len(query), max(1, _SCORES_IN_CACHE // bias_hqt.size))
     return jax.lax.map(attend_row, (query, key, value, segments_bt), batch_size=rows)
@@ -56,10 +56,11 @@ def _backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple[Any, ..
         d_sums = d_mixed / weights.sum(-1, keepdims=True)
         d_weights = matmul(d_sums, laid_out(value.mT))
         d_scores = weights * (d_weights - (d_sums * mixed).sum(-1, keepdims=True))
-        d_key = laid_out(matmul(laid_out(query.mT), d_scores)).mT
-        d_value = laid_out(matmul(laid_out(d_sums.mT), weights)).mT
-        d_query = matmul(d_scores, key)
-        return d_bias + d_scores, [d.astype(key.dtype) for d in (d_query, d_key, d_value)]
+        narrow = d_scores.astype(key.dtype)
+        d_key = laid_out(matmul(laid_out(query.mT), narrow, jnp.float32)).mT
+        d_value = laid_out(matmul(laid_out(d_sums.mT), weights.astype(key.dtype))).mT
+        d_query = matmul(narrow, key, jnp.float32).astype(query.dtype)
+        return d_bias + d_scores, [d_query, d_key.astype(key.dtype), d_value.astype(key.dtype)]
 
     rows = (query, key, value, segments_bt, mixed, d_mixed)
     d_bias, by_row = jax.lax.scan(add_row, jnp.zeros_like(bias_hqt), rows)

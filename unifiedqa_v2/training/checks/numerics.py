@@ -76,8 +76,8 @@ class SmallModel:
     def sharded(self, dtype: str) -> Outcome:
         """As the run computes, but for the type. Its attention kernel may take no other."""
         execution = self.layout.execution
-        if dtype != execution.dtype:
-            execution = dataclasses.replace(execution, dtype=dtype, attention="plain")
+        if dtype != execution.precision:
+            execution = dataclasses.replace(execution, dtype=dtype, mixed=False, attention="plain")
         return self._differentiate(self.mesh, execution, min(2, self.layout.microbatches))
 
     def stored_state(self) -> State:

@@ -1,0 +1,1 @@
+"""`uqa serve`: a loaded model behind HTTP. It needs the `serve` extra."""
