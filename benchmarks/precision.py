@@ -35,10 +35,8 @@ def main(model: str, *files: str) -> None:
                 * METRICS[default_metric(example.options)](answer, example.answers, example.options)
                 for answer, example in zip(answers, examples, strict=True)
             )
-            print(
-                f"{name}, {file}: {same} of {len(answers)} the same, score {score:.2f}, {seconds:.0f} s",
-                flush=True,
-            )
+            result = f"{same} of {len(answers)} the same, score {score:.2f}, {seconds:.0f} s"
+            print(f"{name}, {file}: {result}", flush=True)
 
 
 if __name__ == "__main__":

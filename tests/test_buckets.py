@@ -33,6 +33,7 @@ for _ in range(2):
         assert host.communicate("\n\n")[0] == "first second\n"
 
 
+@pytest.mark.slow
 def test_prepare_train_stop_resume_and_answer(storage, toy_gin, tmp_path, monkeypatch):
     objects = storage.objects
     rows = [

@@ -22,7 +22,8 @@ _BATCHES = {"max_batch_size": 2048, "batch_type": "tokens"}
 def prompt(row: dict) -> str:
     options = zip(string.ascii_uppercase, row.get("options") or (), strict=False)
     listed = " ".join(f"{letter}. {text}" for letter, text in options)
-    return f"{row.get('context', '')} Question: {row['question']} {listed and 'Options:'} {listed} Answer:"
+    ending = f"Options: {listed} Answer:" if listed else "Answer:"
+    return f"{row.get('context', '')} Question: {row['question']} {ending}"
 
 
 def main(model: str, compute_type: str, pieces_file: str, file: str) -> None:

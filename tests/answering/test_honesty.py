@@ -23,7 +23,7 @@ def example(question, **row):
 def extract(flan):
     def extract(generated, question, context):
         asked = example(question, context=context)
-        return extraction.extract(asked, [Passage(context)], generated, 0.5, flan._finder)
+        return extraction.extract(asked, [Passage(context)], generated, 0.5, flan._combiner._finder)
 
     return extract
 

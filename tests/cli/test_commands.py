@@ -108,6 +108,7 @@ def test_a_bad_row_is_named_before_any_answer(mistake, toy_run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["q.jsonl"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_output_as_it_was_and_a_closed_pipe_is_quiet(toy_run, tmp_path):
     file, output = support.write_questions(tmp_path / "q.jsonl", 20_000), tmp_path / "answers.jsonl"
     output.write_text("earlier\n")

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import math
 import os
 import subprocess
 import sys
@@ -14,14 +15,17 @@ import pytest
 from benchmarks.gpu import random_pairs
 from benchmarks.random_model import architecture
 from tests import support
+from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.inference import stages
 from unifiedqa_v2.inference.accelerator import pool
 from unifiedqa_v2.inference.accelerator.sizes import LIMITS, Limits, Sizer
 from unifiedqa_v2.inference.engine import Engine
 from unifiedqa_v2.inference.footprint import working_bytes
 from unifiedqa_v2.model.config import Execution, Lengths
+from unifiedqa_v2.model.layout import Overrides
+from unifiedqa_v2.model.quantisation import is_quantised, quantise
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh
-from unifiedqa_v2.model.weights import count_parameters, random_weights
+from unifiedqa_v2.model.weights import count_parameters, random_weights, weight_specs
 
 TOY_LIMITS = Limits(pool_tokens=2048, encoder_tokens=128, slots=8, few_slots=2, queue=64)
 BFLOAT16 = Execution(dtype="bfloat16")
@@ -65,7 +69,7 @@ def test_results_are_those_of_the_cpus_backend(lengths, beams, engines):
     expected, outputs = (list(x.run(inputs, **options)) for x in (reference, engine))
     for output, wanted in zip(outputs, expected, strict=True):
         assert (output.input, output.cut) == (wanted.input, wanted.cut)
-        tokens, scores = zip(*output.generations, strict=True)
+        tokens, scores, _ = zip(*output.generations, strict=True)
         assert list(tokens) == [one.tokens for one in wanted.generations]
         assert scores == pytest.approx([x.log_probability for x in wanted.generations], abs=1e-4)
         assert output.log_likelihoods == pytest.approx(wanted.log_likelihoods, abs=1e-4)
@@ -126,3 +130,22 @@ def test_11b_is_sized_to_answer_within_32_gb(model, lengths):
     config = architecture(f"models/{model}.gin")
     working = working_bytes(config, BFLOAT16, MeshShape(), lengths, "gpu")
     assert 2 * count_parameters(config) + working < 30e9
+
+
+def test_11b_in_int8_answers_within_16_gb():
+    config, execution = architecture("models/11b.gin"), Execution(dtype="bfloat16", quantize="int8")
+    specs = weight_specs(config).items()
+    weights = sum((1 if is_quantised(name) else 2) * math.prod(spec.shape) for name, spec in specs)
+    assert weights + working_bytes(config, execution, MeshShape(), Lengths(), "gpu") < 0.9 * 16e9
+
+
+def test_int8_and_a_warm_up_on_the_accelerators_programs(toy_run, monkeypatch, caplog):
+    monkeypatch.setitem(LIMITS, "cpu", TOY_LIMITS)
+    as_on_a_gpu = lambda name, kernel, dtype, _: quantise(name, kernel, dtype, "gpu")  # noqa: E731
+    monkeypatch.setattr("unifiedqa_v2.model.weights.quantise", as_on_a_gpu)
+    model = UnifiedQA.load(toy_run, overrides=Overrides(dtype="bfloat16"), quantize="int8")
+    model.engine.warm_up()
+    with jax.log_compiles():
+        for rows in ([*support.questions(count)] for count in (1, 5, 20)):
+            assert [x.answer for x in model.answer_batch(rows)] == [x["answer"] for x in rows]
+    assert [line[:200] for line in caplog.messages if line.startswith("Compiling")] == []

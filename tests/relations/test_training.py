@@ -195,6 +195,7 @@ def test_an_evaluation_resumes_takes_a_limit_and_is_compared(
         compare(str(tmp_path / "few"), str(tmp_path / "whole"))
 
 
+@pytest.mark.slow
 def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monkeypatch):
     out = epath.Path(tmp_path)
 

@@ -14,8 +14,9 @@ def serving(*arguments, env=None):
     process = support.start("serve", "--port", 0, *arguments, env=env)
     try:
         line = process.stderr.readline()
-        assert (address := re.search(r"http://[\d.:]+", line)), line + process.stderr.read()
-        yield process, address[0].replace("0.0.0.0", "127.0.0.1")
+        address = re.search(r"http://[\d.:]+", line)
+        assert address, line + process.stderr.read()
+        yield process, address[0]
     finally:
         process.kill()
         process.communicate()

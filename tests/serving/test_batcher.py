@@ -40,7 +40,7 @@ def test_requests_that_wait_together_share_a_batch():
 def test_a_long_request_holds_up_a_short_one_for_one_small_batch():
     batcher, batches, _ = run(questions("a", 100), meanwhile=lambda x: x.submit(questions("b", 1)))
     batcher.run()
-    assert len(batches[0]) == 4 and "b0" in batches[1]
+    assert len(batches[0]) == 4 and batches[1] == ["b0"]
 
 
 def test_a_failure_is_one_requests_own_and_a_cancelled_one_costs_nothing():

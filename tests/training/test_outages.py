@@ -38,7 +38,11 @@ def stored(storage):
 
 @pytest.mark.parametrize(
     ("status", "name"),
-    [(403, "12/commit_success.txt"), (401, "12/progress/metadata"), (401, "12/state/manifest")],
+    [
+        (403, "12/commit_success.txt"),
+        pytest.param(401, "12/progress/metadata", marks=pytest.mark.extra),
+        (401, "12/state/manifest"),
+    ],
 )
 def test_a_read_error_is_retried_then_exits_1_with_nothing_moved(
     status, name, uploaded, train_command

@@ -45,6 +45,7 @@ def test_a_run_moves_from_four_processes_to_two_to_one(train_command, unbroken, 
     assert_tracks(tmp_path, unbroken[:12])
 
 
+@pytest.mark.slow
 def test_periodic_evaluation_works_across_processes(toy_run, train_command, tmp_path):
     def evaluations(count):
         out = tmp_path / str(count)
@@ -56,6 +57,7 @@ def test_periodic_evaluation_works_across_processes(toy_run, train_command, tmp_
     assert evaluations(2) == alone
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_and_saves_both(train_command, unbroken, tmp_path):
     processes = start_processes(2, *train_command(tmp_path, steps=10**6))
     support.wait_for(processes[0], lambda: support.has_lines(tmp_path / "metrics.jsonl"))

@@ -131,7 +131,7 @@ class SeqioScorer:
             beams=int(self.generates),
             candidates=lambda items, _: [[x.targets] * scores_targets for x in items],
         ):
-            tokens, log_probability = generations[0] if generations else ([], None)
+            tokens, log_probability = generations[0][:2] if generations else ([], None)
             # seqio has cut the input already, so one that fills the length counts as cut.
             cut = len(item.tokens) >= model.lengths.inputs
             row = prediction(item.example, self._decode("targets", tokens), log_probability, cut)

@@ -15,7 +15,7 @@ from unifiedqa_v2.inference.backend import BatchLimits
 # All that the model reads for one question.
 Planned = Sequence[Reading]
 
-# The share of a batch that long requests get between them. A request that needs more is long.
+# A request that needs more of a batch than this is long, and long ones get batches of this size.
 _LONG_SHARE = 0.25
 
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Batcher:
         self._short = collections.deque[tuple[_Request, float]]()
         self._long = collections.deque[_Request]()
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed = self._took_long = False
 
     def submit(self, questions: Sequence[Planned]) -> concurrent.futures.Future[list[Answer]]:
         request = _Request(collections.deque(questions), [], concurrent.futures.Future())
@@ -65,17 +65,22 @@ class Batcher:
                 if not (self._short or self._long):
                     return
                 batch = self._take()
-            self._run_batch(batch)
+            if batch:
+                self._run_batch(batch)
 
     def _take(self) -> dict[_Request, list[Planned]]:
-        """Long requests take turns, a question at a time. Then short ones come whole, in order."""
+        """Short requests come whole, in order. Long ones take turns, a question at a time.
+
+        While both kinds wait, they have alternate batches.
+        """
         batch, used = collections.defaultdict[_Request, list[Planned]](list), 0.0
-        while self._long and used < _LONG_SHARE:
+        self._took_long = bool(self._long) and not (self._took_long and self._short)
+        while self._took_long and self._long and used < _LONG_SHARE:
             if not (request := self._long.popleft()).result.done():
                 batch[request].append(question := request.waiting.popleft())
                 used += self._share(question)
                 self._long.extend([request] if request.waiting else [])
-        while self._short and (not used or used + self._short[0][1] <= 1):
+        while not self._took_long and self._short and used + self._short[0][1] <= 1:
             request, size = self._short.popleft()
             if not request.result.done():
                 batch[request].extend(request.waiting)
