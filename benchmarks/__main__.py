@@ -71,13 +71,16 @@ class Benchmarks:
         peers["transformers"] = alone(peer, model, pairs, tokens=2048, autocast=self.autocast)
         in_int8, int8_texts = alone("ours:answer", model, file, len(pairs), "int8")
         vocabulary = hub.standard_vocabulary()
-        peers["ours, int8"] = in_int8, vocabulary.encode(int8_texts)
+        results = {x: (y, [*map(vocabulary.decode, rows)]) for x, (y, rows) in peers.items()}
+        results["ours, int8"] = in_int8, int8_texts
         answered = [(i, t) for (i, _), t in zip(pairs, vocabulary.encode(texts), strict=True)]
         per_question = alone("ours:operations", model, answered) / len(pairs)
-        rates = {"ours": len(pairs) / seconds} | {n: len(pairs) / s for n, (s, _) in peers.items()}
+        rates = {"ours": len(pairs) / seconds} | {
+            n: len(pairs) / s for n, (s, _) in results.items()
+        }
         self._report(f"Answer with {model}", "questions/s", rates, per_question)
-        for name, (_, generated) in peers.items():
-            same = sum(vocabulary.decode(row) == t for row, t in zip(generated, texts, strict=True))
+        for name, (_, generated) in results.items():
+            same = sum(map(operator.eq, generated, texts))
             print(f"  {same} of {len(pairs)} answers are the same as those of {name}")
 
     def command(self, size: str) -> None:
