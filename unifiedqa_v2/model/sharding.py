@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -97,8 +98,8 @@ def constrain(x: jax.Array, *axes: str | None) -> jax.Array:
 
 
 def is_on_one_cpu(array: jax.Array) -> bool:
-    device, *others = array.sharding.device_set
-    return device.platform == "cpu" and not others
+    devices: set[Any] = array.sharding.device_set
+    return [device.platform for device in devices] == ["cpu"]
 
 
 def distribute(array: np.ndarray, mesh: Mesh, *axes: str | None) -> jax.Array:

@@ -255,6 +255,16 @@ def test_candidates_that_are_marked_wrong_are_not_taken_for_answers(read):
     assert len(read("a.csv", text, columns=["label="])) == 2
 
 
+def test_a_likely_column_is_found_among_a_thousand(read):
+    others = {f"x{n}y": f"{n} {{n}}" for n in range(1000)}
+    with pytest.raises(UserError, match="pass: --column answer=true_label ;"):
+        read("a.json", quiz(question=ASK, **others, true_label="{right}"))
+
+
+def test_the_index_that_pandas_saves_is_no_answer(read):
+    assert len(read("a.csv", "Unnamed: 0,question\n0,Who?\n1,Why?\n")) == 2
+
+
 def test_a_table_without_a_header(read):
     text = '"Which, of these?",input,output,B\nAnd of these?,cork,lead,A\n'
     flags = ["question=1", "options=2,3", "answer=4"]

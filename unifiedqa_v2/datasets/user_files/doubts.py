@@ -115,7 +115,7 @@ def _groups(left: Leftovers, besides: Paths) -> list[Paths]:
     others = [paths for paths in left.singles() if paths != besides]
     groups = [x for x in others if left.lists(x) and left.could_be_options(x)]
     groups += [series for series in left.series() if not {*besides} & {*series}]
-    texts = [x for x in others if x not in groups and x[0] in [(name,) for name in left.rows[0]]]
+    texts = [x for x in others if x not in groups and x[0] and not x[0][1:]]
     short = [x for x in texts if left.is_short_text(x) and left.varies(x)]
     return groups + [sum(short, ())] * (len(short) > 1)
 
@@ -138,9 +138,9 @@ def _answer(left: Leftovers) -> _Guesses:
         ]
         return {"answers" if any(is_list) else "answer": paths}
 
-    if ANSWER_FIELDS & {
-        x for x, y in left.named.items() if y or x != "label"
-    } or evidence.bring_answers(left.cells):
+    # `label=` says only that no column judges the answers.
+    settled = {field for field, names in left.named.items() if names or field != "label"}
+    if ANSWER_FIELDS & settled or evidence.bring_answers(left.cells):
         return
     if own := left.fields.get("answer"):
         # As in a model's results, where `answer` is what the model said.
@@ -201,9 +201,8 @@ def _verdicts(left: Leftovers) -> _Guesses:
     question, answer = left.fields.get("question"), left.fields.get("answer")
     if left.options is not None or not (question and answer) or "label" in left.named:
         return
-    repeats = len({*left.texts(question)}) < len(
-        {*zip(left.texts(question), left.texts(answer), strict=False)}
-    )
+    pairs = {*zip(left.texts(question), left.texts(answer), strict=False)}
+    repeats = len(dict(pairs)) < len(pairs)
     for paths in left.singles() if repeats else ():
         if len(words := {text.lower() for text in left.texts(paths)}) == 2 and words <= _VERDICTS:
             yield {"question": question + answer, "answer": paths}

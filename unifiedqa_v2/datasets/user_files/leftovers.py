@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import itertools
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -37,8 +38,11 @@ _ASIDE = re.compile(
     "|subject|topic|difficult|level|grade|type|tags?$|keyword|author|date$|time|year|lang|split"
     "|domain|url|link|file|path|image|source$|name$|ids?$|^idx$|^index$|^no$|^number$|start|end$"
     "|offset|count$|length|score|points|marks$|predict|generated|model|licen[cs]e|version|^tests?$"
-    "|^cot|thought|steps"
+    "|^cot|thought|steps|^unnamed"
 )
+_ANY_HINT = re.compile("|".join(_HINTS.values()))
+# Guessing tries columns in pairs, which for thousands of them would take hours.
+_MOST_WEIGHED = 40
 LONG_TEXT = 200
 
 
@@ -56,7 +60,12 @@ class Leftovers:
         self.answers = next(given, None)
         # A quiz may call its question the title.
         taken = {x: y for x, y in self.fields.items() if x != "title" or not self.lacks_question}
-        self.free = {x: (y,) for x, y in free_paths(rows, taken).items() if self.filled((y,))}
+        free = free_paths(rows, taken)
+        likeliest = sorted(free, key=lambda name: not _ANY_HINT.search(name))
+        weighed = {
+            *itertools.islice((x for x in likeliest if self.filled((free[x],))), _MOST_WEIGHED)
+        }
+        self.free = {name: (path,) for name, path in free.items() if name in weighed}
 
     def values(self, paths: Paths) -> list[object]:
         return [cell_at(row, paths) for row in self.rows]
@@ -110,7 +119,11 @@ class Leftovers:
 
     def is_passage(self, paths: Paths) -> bool:
         cells, name = {**self.cells, "context": self.values(paths)}, last_name(paths)
-        if hints_at("answer", name) or not evidence.is_prose(cells):
+        if (
+            hints_at("answer", name)
+            or hints_at("distractors", name)
+            or not evidence.is_prose(cells)
+        ):
             return False
         texts = [*map(evidence.context_in, cells["context"])]
         pairs = zip(texts, map(first_text, self.answers or ()), strict=False)
