@@ -60,8 +60,9 @@ quickstart: install
 test: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow and not extra"
 
+# These are few, so by file one worker would get most of them.
 test-slow: .venv/torch-installed
-	$(BIN)/pytest $(PYTEST_FLAGS) -m slow
+	$(BIN)/pytest $(PYTEST_FLAGS) --dist worksteal -m slow
 
 test-extra: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m extra
