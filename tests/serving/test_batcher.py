@@ -1,5 +1,7 @@
 """Which questions share a batch."""
 
+import signal
+import threading
 import types
 
 from hypothesis import given
@@ -50,6 +52,23 @@ def test_a_failure_is_one_requests_own_and_a_cancelled_one_costs_nothing():
     batcher.run()
     assert first.result() == ["a0"] and isinstance(bad.exception(), ValueError)
     assert batches == [["a0", "bad0"], ["a0"], ["bad0"]]
+
+
+def test_a_signal_that_another_thread_receives_is_handled_while_it_is_idle():
+    batcher, gave_up = Batcher(list, BatchLimits(tokens=1000, inputs=16)), threading.Event()
+    before = signal.signal(signal.SIGUSR1, lambda *_: batcher.close())
+    timers = [
+        threading.Timer(0.05, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)),
+        threading.Timer(10, lambda: (gave_up.set(), batcher.close())),
+    ]
+    for timer in timers:
+        timer.start()
+    try:
+        batcher.run()
+    finally:
+        timers[1].cancel()
+        signal.signal(signal.SIGUSR1, before)
+    assert not gave_up.is_set()
 
 
 @given(st.lists(st.tuples(st.integers(1, 30), st.integers(1, 600)), max_size=12))

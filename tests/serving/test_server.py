@@ -158,9 +158,10 @@ def test_with_a_token_and_sigterm_finishes_what_is_in_flight(server, toy_run):
         with started(address, body[:-1], len(body), **with_token) as connection:
             assert post(address, ROWS[0], Host="any.example", **with_token).ok
             process.send_signal(signal.SIGTERM)
+            deadline = time.monotonic() + 30
             with pytest.raises(requests.ConnectionError):
                 while requests.get(f"{address}/health").ok:
-                    pass
+                    assert time.monotonic() < deadline
             connection.send(body[-1:])
             answers = json.load(connection.getresponse())
         assert [x["answer"] for x in answers] == [row["answer"] for row in ROWS * 10]

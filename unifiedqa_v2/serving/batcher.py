@@ -17,6 +17,8 @@ Planned = Sequence[Reading]
 
 # A request that needs more of a batch than this is long, and long ones get batches of this size.
 _LONG_SHARE = 0.25
+# Python handles a signal only when the main thread runs, and not every signal wakes it.
+_SECONDS_ASLEEP = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -61,9 +63,10 @@ class Batcher:
         """Until it is closed, and nothing waits."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._short or self._long or self._closed)
                 if not (self._short or self._long):
-                    return
+                    if self._closed:
+                        return
+                    self._changed.wait(_SECONDS_ASLEEP)
                 batch = self._take()
             if batch:
                 self._run_batch(batch)
