@@ -63,12 +63,13 @@ def for_evaluation(flags: Flags, *, overwrite: bool) -> "EvalConfig":
     settings = Settings("runs/eval.gin", flags, classes, _T5_FOLDERS)
     if not settings.macro("EVAL_OUTPUT_DIR", str | None):
         raise UserError("name a folder for the results with --out")
+    model = _model(settings)
     config = settings.build(
         EvalConfig,
-        model=_model(settings),
+        model=model,
         lengths=_lengths(settings),
         overrides=settings.build(Overrides),
-        data=settings.build(Selection, remembered_columns=_columns_of_run(_model(settings))),
+        data=settings.build(Selection, remembered_columns=_columns_of_run(model)),
         overwrite=overwrite,
     )
     return _without_catalogue(config)

@@ -61,7 +61,7 @@ def select(value: object, path: Path) -> object:
     return value
 
 
-def check_named(columns: Mapping[str, str], rows: Iterable[Row], flag: str = "--column ") -> None:
+def check_named(columns: Mapping[str, str], rows: Iterable[Row], flag: str) -> None:
     """Each column that the user named must be in one of the rows."""
     rows = list(rows)
     for field, written in columns.items():

@@ -9,10 +9,10 @@ from unifiedqa_v2.datasets.user_files.bad_rows import Misread, warn_once
 from unifiedqa_v2.datasets.user_files.columns import Columns, match_columns
 from unifiedqa_v2.datasets.user_files.doubts import doubt_about
 from unifiedqa_v2.datasets.user_files.golds import GoldColumn, Kind
-from unifiedqa_v2.datasets.user_files.paths import Row, check_named, listed
+from unifiedqa_v2.datasets.user_files.paths import Row, listed
 from unifiedqa_v2.datasets.user_files.question_schema import QuestionSchema
 from unifiedqa_v2.datasets.user_files.rows import KEEP_ALL, Draft, draft_of
-from unifiedqa_v2.datasets.user_files.table_reader import with_sample
+from unifiedqa_v2.datasets.user_files.table_reader import check_sample, with_sample
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Example
 
@@ -79,11 +79,8 @@ class _Shapes:
 
     def _check_names(self) -> None:
         kept = ",".join(name for name in self._schema.settings.keep if name != KEEP_ALL)
-        try:
-            check_named(self._schema.named, self._sample)
-            check_named({"": kept}, self._sample, flag="--keep")
-        except UserError as error:
-            raise Misread(error) from None
+        check_sample(self._schema.named, self._sample)
+        check_sample({"": kept}, self._sample, flag="--keep")
 
     def _understand(self, row: Row) -> Columns:
         schema, shape = self._schema, tuple(row)

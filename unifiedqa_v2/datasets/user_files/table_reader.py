@@ -32,7 +32,7 @@ def read_table(path: str, schema: Schema, parse: Callable[[Row, int], _Item]) ->
         for number, (place, row) in enumerate(rows, 1):
             try:
                 if number == 1 and sample:
-                    check_sample(schema, sample)
+                    check_sample(schema.named, sample)
                 yield place, row if isinstance(row, UserError) else parse(row, number)
             except UserError as error:
                 yield place, error
@@ -81,8 +81,8 @@ def with_sample(rows: _Placed[_Item]) -> tuple[list[Row], _Placed[_Item]]:
     return [row for _, row in first if isinstance(row, Mapping)], itertools.chain(first, rows)
 
 
-def check_sample(schema: Schema, sample: list[Row]) -> None:
+def check_sample(named: Mapping[str, str], sample: Iterable[Row], flag: str = "--column ") -> None:
     try:
-        check_named(schema.named, sample)
+        check_named(named, sample, flag)
     except UserError as error:
         raise Misread(error) from None
