@@ -82,7 +82,8 @@ def test_the_output_is_not_standard_input_but_may_lie_in_a_run(home):
 
 def test_compare_replaces_its_own_tables_until_someone_edits_one(home, mistake):
     support.uqa(*EVALUATE.split(), "--out", "scores", cwd=home)
-    compare = ["compare", "scores", "scores", "--out", "tables"]
+    shutil.copytree(home / "scores", home / "again")
+    compare = ["compare", "scores", "again", "--out", "tables"]
     support.uqa(*compare, cwd=home)
     support.uqa(*compare, "--names", "old", "new", cwd=home)
     assert "old" in (home / "tables/table.tex").read_text()

@@ -92,7 +92,7 @@ def test_tasks_of_one_side_only_are_named_and_not_averaged(pair, scripted, write
     scripted("c", ["boolq"], lambda x: "yes")
     shown = uqa("compare", "a", "c")
     assert re.search(r"average +100 +50.0 +100.0", shown)
-    assert "in one evaluation only: squad2, arc_easy, pubmedqa" in shown
+    assert "not in every evaluation: squad2, arc_easy, pubmedqa" in shown
     scripted("d", [write("own.jsonl", [{"question": "q", "answer": "a"}])], lambda x: "a")
     with pytest.raises(UserError, match="no task with scores in common"):
         uqa("compare", "a", "d")
@@ -125,7 +125,7 @@ def test_damaged_results_give_a_table_or_one_clear_line(pair, data):
     path = Path("b/results.json")
     document = data.draw(fuzzing.changed_value(json.loads(path.read_text())))
     with fuzzing.holding(path, json.dumps(document).encode()):
-        compared = compare("b", "a", paper=True)
+        compared = compare(["b"], ["a"], paper=True)
         notes = summaries.comparison_notes(compared)
         assert "In domain" in markdown(
             summaries.comparison_tables(compared, compared.groups()), notes

@@ -23,6 +23,7 @@ from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.evaluation.scorers import QuestionScorer
 from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
 from unifiedqa_v2.model.loading import open_model
+from unifiedqa_v2.model.weights import count_parameters
 from unifiedqa_v2.storage.locks import claim
 
 ROWS = list(support.questions(12, seed=1))
@@ -112,6 +113,7 @@ def test_tasks_and_files(evaluate, prepare, uqa, toy_run):
     found = results()
     assert (found["format_version"], found["pending"]) == (1, [])
     assert found["setup"]["step"] == open_model(toy_run).step
+    assert found["setup"]["parameters"] == count_parameters(open_model(toy_run).config)
     keys = ["domain", "split", "metric", "paper_metric", "examples"]
     assert {name: [task[key] for key in keys] for name, task in found["tasks"].items()} == {
         "squad2": ["in", "validation", "squad2_f1", "squad2_f1_paper", 4],
@@ -314,7 +316,10 @@ def test_a_small_evaluation_to_a_bucket_imports_nothing_heavy(toy_run, write, mo
     with bucket.serving(Path.cwd()) as (served, env):
         command = ["evaluate", write("own.jsonl", ROWS), "--model", "hf", "--out", out]
         done = support.uqa(*command, env=env)
-        assert "second - first" in support.uqa("compare", out, out, env=env).stdout
+        for name, content in served.objects.items():
+            Path("copy", name).parent.mkdir(parents=True, exist_ok=True)
+            Path("copy", name).write_bytes(content)
+        assert f"copy/out - {out}" in support.uqa("compare", out, "copy/out", env=env).stdout
     files = ["out/predictions/own.jsonl.jsonl", "out/report.html", "out/results.json"]
     assert sorted(served.objects) == files
     modules = set(done.stdout.splitlines()[-1].split())

@@ -98,7 +98,7 @@ def test_a_mixture_is_scored_beside_a_file_and_compared(module, expected, toy_ru
 
     shutil.copytree("out", "again")
     uqa(*command, "--out", "again")
-    same = compare("out", "again").groups()[0].datasets[1]
+    same = compare(["out"], ["again"]).groups()[0].datasets[1]
     assert (same.metric, same.difference.low, same.difference.high) == ("weighted", 0, 0)
 
 

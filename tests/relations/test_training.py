@@ -186,13 +186,13 @@ def test_an_evaluation_resumes_takes_a_limit_and_is_compared(
     with pytest.raises(UserError, match="holds results of other weights"):
         evaluate(tmp_path / "untrained", "stopped")
     poor = evaluate(tmp_path / "untrained", "stopped", overwrite=True)
-    [group] = compare(str(tmp_path / "stopped"), str(tmp_path / "whole")).groups()
+    [group] = compare([str(tmp_path / "stopped")], [str(tmp_path / "whole")]).groups()
     gain = group.datasets[0].difference
     assert [row.metric for row in group.datasets] == ["f1", "accuracy"]
     assert 0 < gain.low <= gain.value <= gain.high
     assert gain.value == pytest.approx(whole["uwre_entity"]["f1"] - poor["uwre_entity"]["f1"])
     with pytest.raises(UserError, match="different examples"):
-        compare(str(tmp_path / "few"), str(tmp_path / "whole"))
+        compare([str(tmp_path / "few")], [str(tmp_path / "whole")])
 
 
 @pytest.mark.slow

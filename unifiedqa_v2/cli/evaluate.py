@@ -1,4 +1,4 @@
-"""`uqa evaluate` and `uqa compare`."""
+"""`uqa evaluate`."""
 
 import enum
 import logging
@@ -8,7 +8,6 @@ import typer
 
 from unifiedqa_v2.cli import options
 from unifiedqa_v2.cli.interruption import resumable
-from unifiedqa_v2.errors import UserError
 
 _log = logging.getLogger(__name__)
 
@@ -16,13 +15,6 @@ _log = logging.getLogger(__name__)
 class Way(enum.StrEnum):
     PAPER = "paper"
     ANSWER = "answer"
-
-
-class TableFormat(enum.StrEnum):
-    TERMINAL = "terminal"
-    MARKDOWN = "markdown"
-    LATEX = "latex"
-    CSV = "csv"
 
 
 def evaluate(
@@ -93,56 +85,3 @@ def evaluate(
     if results:
         tables.show(summaries.score_tables(results), summaries.score_notes(results))
         _log.info("Wrote results.json, predictions and report.html in %s", config.output_dir)
-
-
-def compare(
-    first: Annotated[str, typer.Argument(help="The --out of the baseline's evaluation.")],
-    second: Annotated[str, typer.Argument(help="The --out of the other.")],
-    names: Annotated[
-        tuple[str, str] | None,
-        typer.Option(metavar="FIRST SECOND", help="What to call them. Default: their folders."),
-    ] = None,
-    format: Annotated[
-        TableFormat, typer.Option(help="For standard output.")
-    ] = TableFormat.TERMINAL,
-    out: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="For report.html, table.md, table.tex and table.csv."),
-    ] = None,
-    paper: Annotated[
-        bool, typer.Option("--paper", help="Use the authors' scorers where they differ.")
-    ] = False,
-) -> None:
-    """The paper's Table 1 for two evaluations, with paired intervals.
-
-    Example: uqa compare scores/v1 scores/v2 --out scores/v2-against-v1
-    """
-    from unifiedqa_v2.evaluation import comparison, report, results, summaries, tables
-    from unifiedqa_v2.locations import user_path
-    from unifiedqa_v2.storage import outputs
-
-    folder = user_path(out) if out else None
-    if folder and results.has_results(folder):
-        raise UserError(f"{out} holds an evaluation, whose report would be lost: choose another")
-    compared = comparison.compare(first, second, names, paper=paper)
-    groups = compared.groups()
-    text = summaries.comparison_tables(compared, groups), [*summaries.comparison_notes(compared)]
-    files = {
-        TableFormat.MARKDOWN: ("table.md", tables.markdown(*text)),
-        TableFormat.LATEX: ("table.tex", tables.latex(*text)),
-        TableFormat.CSV: (
-            "table.csv",
-            tables.comma_separated(summaries.comparison_rows(compared, groups)),
-        ),
-    }
-    if folder:
-        contents = {name: content.encode() for name, content in files.values()}
-        contents[results.REPORT_FILE] = report.comparison_page(compared, groups)
-        outputs.write_unless_edited(folder, contents, "uqa compare")
-        _log.info("Wrote report.html, table.md, table.tex and table.csv in %s", out)
-    if format == TableFormat.TERMINAL:
-        tables.show(*text)
-    else:
-        print(files[format][1], end="")
-    if format == TableFormat.CSV:
-        _log.info("%s", "\n".join(map(tables.printable, text[1])))

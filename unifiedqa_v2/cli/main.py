@@ -18,6 +18,7 @@ from unifiedqa_v2.cli import (
     answer,
     catalogue,
     check,
+    compare,
     evaluate,
     export,
     plan,
@@ -41,7 +42,7 @@ app.command()(answer.answer)
 app.command()(serve.serve)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
-app.command()(evaluate.compare)
+app.command(context_settings=compare.SETTINGS)(compare.compare)
 app.command()(score.score)
 app.command()(catalogue.tasks)
 app.command()(catalogue.prepare)

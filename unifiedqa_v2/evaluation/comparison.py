@@ -1,31 +1,21 @@
-"""Two evaluations side by side, example by example: the numbers of the paper's Table 1."""
+"""Two sides' evaluations set against each other, example by example: the numbers of Table 1."""
 
 import dataclasses
-import os
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+import functools
+import itertools
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from etils import epath
+import numpy as np
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation import bootstrap
-from unifiedqa_v2.evaluation.bootstrap import Estimate, MeanScore, Resampled
-from unifiedqa_v2.evaluation.results import (
-    DOMAINS,
-    Results,
-    TaskResult,
-    check_predictions,
-    read_predictions,
-    read_results,
-)
+from unifiedqa_v2.evaluation import bootstrap, seeds
+from unifiedqa_v2.evaluation.bootstrap import Estimate, Resampled
+from unifiedqa_v2.evaluation.paired import ScoreKey, TaskScores, labelled, read_scores
+from unifiedqa_v2.evaluation.results import DOMAINS, TaskResult, check_predictions
 from unifiedqa_v2.evaluation.scorers import Prediction
-from unifiedqa_v2.locations import user_path
-
-
-class Side(NamedTuple):
-    label: str
-    folder: epath.Path
-    results: Results
+from unifiedqa_v2.evaluation.sides import Evaluation, Side, open_sides
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,11 +24,12 @@ class Contrast:
 
     name: str
     examples: int
+    passages: int
     first: float
     second: float
     # Second less first.
     difference: Estimate
-    # The share of its datasets on which the second is ahead, from 0 to 100. A tie is no win.
+    # On how many in 100 of its datasets and sizes the second is ahead. A tie is no win.
     wins: float
     format: str = ""
     split: str = ""
@@ -46,9 +37,13 @@ class Contrast:
 
 
 class Group(NamedTuple):
+    """A domain's scores, as means over sizes and seeds."""
+
     domain: str
     datasets: list[Contrast]
     average: Contrast
+    # The same for each size alone. Empty where there is only one.
+    sizes: Mapping[str, "Group"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,99 +54,119 @@ class Comparison:
     paper: bool
 
     @property
-    def names(self) -> list[str]:
-        """The tasks that both have scores for."""
-        ours, theirs = self.first.results.tasks, self.second.results.tasks
-        return [name for name, result in ours.items() if name in theirs and result.labelled]
+    def evaluations(self) -> dict[str, Evaluation]:
+        """The first side's and then the second's, each under a name of its own."""
+        models = self.first.seeds() | self.second.seeds()
+        return {
+            f"{label} ({place})" if len(evaluations) > 1 else label: evaluation
+            for label, evaluations in models.items()
+            for place, evaluation in enumerate(evaluations, 1)
+        }
 
-    def score_key(self, name: str) -> Literal["score", "paper_score"]:
+    @property
+    def names(self) -> list[str]:
+        """The tasks that every evaluation has scores for."""
+        tasks = [x.results.tasks for x in self._all]
+        return [name for name in tasks[0] if all(name in x and x[name].labelled for x in tasks)]
+
+    def score_key(self, name: str) -> ScoreKey:
         has_variant = self.first.results.tasks[name].paper_metric
         return "paper_score" if self.paper and has_variant else "score"
 
     def pairs(self, name: str) -> Iterator[tuple[Prediction, Prediction]]:
-        rows = read_predictions(self.first.folder, name), read_predictions(self.second.folder, name)
-        return ((one, other) for one, other in zip(*rows, strict=True) if one["answers"])
+        """From the first evaluation of each side."""
+        rows = (labelled(side.evaluations[0], name) for side in (self.first, self.second))
+        return zip(*rows, strict=True)
 
     def groups(self) -> list[Group]:
-        tasks = self.first.results.tasks
-        members = {d: [name for name in self.names if tasks[name].domain == d] for d in DOMAINS}
-        return [self._group(domain, names) for domain, names in members.items() if names]
+        return self._groups
 
-    def _group(self, domain: str, names: list[str]) -> Group:
-        datasets, differences = zip(*map(self._contrast, names), strict=True)
-        average = Contrast(
+    @property
+    def _all(self) -> list[Evaluation]:
+        return [*self.first.evaluations, *self.second.evaluations]
+
+    @functools.cached_property
+    def _groups(self) -> list[Group]:
+        groups, results = [], self.first.results.tasks
+        for domain in DOMAINS:
+            names = [name for name in self.names if results[name].domain == domain]
+            if tasks := [read_scores(name, self._all, self.score_key(name)) for name in names]:
+                groups.append(self._group(domain, tasks, list(self.first.sizes)))
+        return groups
+
+    def _group(self, domain: str, tasks: Sequence[TaskScores], sizes: Sequence[str]) -> Group:
+        each = {size: self._group(domain, tasks, [size]) for size in sizes if len(sizes) > 1}
+        first, second = (self._shares(side, sizes) for side in (self.first, self.second))
+        # For each side and size, the places of its seeds in `_all`.
+        models = [np.flatnonzero(x) for x in (*first, *second)]
+        weights = first.mean(axis=0), second.mean(axis=0)
+
+        def contrast(values: np.ndarray, difference: Resampled, **rest: Any) -> Contrast:
+            samples = [(values[places] / len(sizes)).tolist() for places in models]
+            return Contrast(
+                first=float(weights[0] @ values),
+                second=float(weights[1] @ values),
+                difference=seeds.widen(difference.estimate(), samples),
+                **rest,
+            )
+
+        differences = [task.weighted_sum(weights[1] - weights[0]) for task in tasks]
+        datasets = []
+        for place, (task, difference) in enumerate(zip(tasks, differences, strict=True)):
+            wins = [group.datasets[place].wins for group in each.values()]
+            won = statistics.fmean(wins or [100.0 * (difference.estimate().value > 0)])
+            datasets.append(contrast(task.values, difference, wins=won, **self._about(task)))
+        # A lucky seed is lucky on many datasets, so seeds are compared by their own averages.
+        average = contrast(
+            np.mean([task.values for task in tasks], axis=0),
+            bootstrap.average(differences),
             name="average",
             examples=sum(one.examples for one in datasets),
-            first=sum(one.first for one in datasets) / len(names),
-            second=sum(one.second for one in datasets) / len(names),
-            difference=bootstrap.average(differences),
-            wins=sum(one.wins for one in datasets) / len(names),
+            passages=sum(one.passages for one in datasets),
+            wins=statistics.fmean(one.wins for one in datasets),
         )
-        return Group(domain, list(datasets), average)
+        return Group(domain, datasets, average, each)
 
-    def _contrast(self, name: str) -> tuple[Contrast, Resampled]:
-        first, second = self.first.results.tasks[name], self.second.results.tasks[name]
-        key, differences = self.score_key(name), self._differences(name)
-        difference, metric = differences.estimate(), next(iter(first.metrics), first.metric)
-        contrast = Contrast(
-            name=name,
-            examples=first.labelled,
-            first=getattr(first, key).value,
-            second=getattr(second, key).value,
-            difference=difference,
-            wins=100.0 * (difference.value > 0),
-            format=first.format,
-            split=first.split or "",
-            metric=metric if key == "score" else first.paper_metric or "",
-        )
-        return contrast, differences
+    def _shares(self, side: Side, sizes: Sequence[str]) -> np.ndarray:
+        """A row for each size: how much each of `_all` counts in the side's mean over seeds."""
+        folders = [[x.folder for x in side.sizes[size]] for size in sizes]
+        own = np.array([[x.folder in some for x in self._all] for some in folders])
+        return own / own.sum(axis=1, keepdims=True)
 
-    def _differences(self, name: str) -> Resampled:
-        first, second = self.first.results.tasks[name], self.second.results.tasks[name]
-        if first.metrics and first.score and second.score:
-            draws = zip(first.resamples, second.resamples, strict=False)
-            return Resampled(second.score.value - first.score.value, [b - a for a, b in draws])
-        key, differences = self.score_key(name), MeanScore(name)
-        for one, other in self.pairs(name):
-            differences.add((other[key] or 0) - (one[key] or 0))
-        return differences.resampled()
+    def _about(self, task: TaskScores) -> dict[str, Any]:
+        result = self.first.results.tasks[task.name]
+        metric = next(iter(result.metrics), result.metric)
+        return {
+            "name": task.name,
+            "examples": result.labelled,
+            "passages": bootstrap.count_passages(task.keys),
+            "format": result.format,
+            "split": result.split or "",
+            "metric": metric if self.score_key(task.name) == "score" else result.paper_metric,
+        }
 
 
 def compare(
-    first: str, second: str, labels: tuple[str, str] | None = None, *, paper: bool = False
+    first: Sequence[str],
+    second: Sequence[str],
+    labels: tuple[str, str] | None = None,
+    *,
+    over: str | None = None,
+    paper: bool = False,
 ) -> Comparison:
-    """Refuses scores that are not on the same examples, by the same metric."""
-    labels = labels or _labels(first, second)
-    if labels[0] == labels[1]:
-        raise UserError("the two names must differ")
-    comparison = Comparison(_side(labels[0], first), _side(labels[1], second), paper)
-    ours, theirs = comparison.first.results.tasks, comparison.second.results.tasks
-    for name in (name for name in ours if name in theirs):
-        if reason := _mismatch(ours[name], theirs[name]):
-            raise UserError(f"cannot compare {name} in {first} and {second}: {reason}")
+    """Takes each side's folders. Refuses scores not on the same examples, by the same metric."""
+    comparison = Comparison(*open_sides(first, second, labels, over), paper)
+    evaluations = [*comparison.first.evaluations, *comparison.second.evaluations]
+    for (here, ours), (there, theirs) in itertools.combinations(evaluations, 2):
+        for name in (name for name in ours.tasks if name in theirs.tasks):
+            if reason := _mismatch(ours.tasks[name], theirs.tasks[name]):
+                raise UserError(f"cannot compare {name} in {here} and {there}: {reason}")
     if not comparison.names:
-        raise UserError(f"{first} and {second} have no task with scores in common")
-    for side in (comparison.first, comparison.second):
-        for name in comparison.names:
-            check_predictions(side.folder, name, side.results.tasks[name])
+        *most, last = *first, *second
+        raise UserError(f"{', '.join(most)} and {last} have no task with scores in common")
+    for (folder, results), name in itertools.product(evaluations, comparison.names):
+        check_predictions(folder, name, results.tasks[name])
     return comparison
-
-
-def _labels(first: str, second: str) -> tuple[str, str]:
-    """The first of these that differ: the folders' own names, and their paths."""
-    one, other = (os.path.basename(os.path.abspath(path)) for path in (first, second))
-    pairs = [(one, other), (first, second), ("first", "second")]
-    return next(pair for pair in pairs if pair[0] != pair[1])
-
-
-def _side(label: str, name: str) -> Side:
-    folder = user_path(name)
-    results = read_results(folder)
-    if results.pending:
-        raise UserError(
-            f"the evaluation in {name} has not finished {results.pending[0]}; run its command again"
-        )
-    return Side(label, folder, results)
 
 
 def _mismatch(one: TaskResult, other: TaskResult) -> str | None:

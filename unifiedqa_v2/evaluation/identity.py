@@ -36,6 +36,7 @@ def describe_setup(stored: StoredModel, config: EvalConfig) -> Setup:
         dtype=layout.execution.precision,
         template=template_named(config.template or stored.template).name,
         min_score=config.min_score,
+        parameters=count_parameters(stored.config),
         version=importlib.metadata.version("unifiedqa-v2"),
     )
 

@@ -12,7 +12,13 @@ from etils import epath
 
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.evaluation.abstention import Abstention, analyse
-from unifiedqa_v2.evaluation.bootstrap import Estimate, MeanScore, resample_whole_set
+from unifiedqa_v2.evaluation.bootstrap import (
+    Estimate,
+    MeanScore,
+    count_passages,
+    passage_key,
+    resample_whole_set,
+)
 from unifiedqa_v2.evaluation.scorers import LevyScorer, Prediction, Scorer
 from unifiedqa_v2.qa.metrics import levy
 from unifiedqa_v2.storage.damage import reading
@@ -43,6 +49,8 @@ class Setup:
     version: str
     template: str = ""
     min_score: float = 0
+    # Tells sizes from seeds in a comparison. The fingerprint covers it already.
+    parameters: int = dataclasses.field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         # A T5's results that name no template are from when there was only one.
@@ -93,6 +101,8 @@ class Overlap:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TaskResult(TaskData):
     labelled: int
+    # Of the labelled examples, where one without a passage counts as its own. None: not recorded.
+    passages: int | None = None
     cut: int
     # None without labels.
     score: Estimate | None
@@ -155,17 +165,19 @@ def read_results(folder: epath.Path) -> Results:
 
 def score_task(folder: epath.Path, name: str, data: TaskData, scorer: Scorer) -> TaskResult:
     """From its file of predictions."""
-    scores, paper_scores, cut = MeanScore(name), MeanScore(name), 0
+    scores, paper_scores, keys, cut = MeanScore(name), MeanScore(name), [], 0
     for row in read_predictions(folder, name):
-        scores.add(row["score"])
-        paper_scores.add(row["paper_score"])
+        keys.append(passage := passage_key(row["context"]))
+        scores.add(row["score"], passage)
+        paper_scores.add(row["paper_score"], passage)
         cut += row["cut"]
     whole = scorer.whole_set(read_predictions(folder, name))
-    metrics = resample_whole_set(name, *whole) if whole else {}
+    metrics = resample_whole_set(name, *whole, keys) if whole else {}
     first = next(iter(metrics.values()), None)
     return TaskResult(
         **vars(data),
         labelled=data.examples if first else scores.count,
+        passages=count_passages(keys) if first else len(scores.passages.groups),
         cut=cut,
         score=first.estimate() if first else scores.estimate(),
         paper_score=paper_scores.estimate(),

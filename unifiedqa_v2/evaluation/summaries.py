@@ -4,13 +4,12 @@ import dataclasses
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-from unifiedqa_v2.evaluation.bootstrap import RESAMPLES, WHOLE_SET_RESAMPLES, Estimate
-from unifiedqa_v2.evaluation.comparison import Comparison, Contrast, Group
+from unifiedqa_v2.evaluation import cells, table_1
+from unifiedqa_v2.evaluation.bootstrap import FEW_PASSAGES, RESAMPLES, WHOLE_SET_RESAMPLES
+from unifiedqa_v2.evaluation.comparison import Comparison, Group
 from unifiedqa_v2.evaluation.results import DOMAINS, Results, TaskResult
 from unifiedqa_v2.evaluation.tables import Line, Table
 
-# Below this many examples, a percentile interval is too narrow.
-_FEW_EXAMPLES = 30
 _NAMES_LISTED = 8
 _WAYS = {"paper": "the raw text, with long inputs cut", "answer": "what `uqa answer` returns"}
 
@@ -43,8 +42,8 @@ def _abstention_table(results: Results) -> Iterator[Table]:
         if found := task.abstention:
             formats = [",", ".1f", ",", ".1f", ".2f", ".1f"]
             values = zip(dataclasses.astuple(found), formats, strict=True)
-            cells = ("" if value is None else format(value, digits) for value, digits in values)
-            lines.append(Line([name, *cells], task.format))
+            shown = ("" if value is None else format(value, digits) for value, digits in values)
+            lines.append(Line([name, *shown], task.format))
     if lines:
         header += ["best --min-score", "score with it"]
         yield Table("With and without an answer", header, lines)
@@ -55,10 +54,10 @@ def _score_lines(name: str, task: TaskResult) -> Iterator[Line]:
     if task.examples < task.available:
         examples += f" of {task.available:,}"
     for metric, score in task.metrics.items() or [(task.metric or "unlabelled", task.score)]:
-        digits = _digits(score.value) if score and task.metrics else ".1f"
-        cells = [name, task.split or "", metric, examples, _share(task.cut, task.examples)]
-        cells += [_value(score, digits), _interval(score, digits), _value(task.paper_score)]
-        yield Line(cells, task.format)
+        digits = cells.digits(score.value) if score and task.metrics else ".1f"
+        shown = [name, task.split or "", metric, examples, _share(task.cut, task.examples)]
+        shown += [cells.value(score, digits), cells.interval(score, digits)]
+        yield Line([*shown, cells.value(task.paper_score)], task.format)
 
 
 def score_notes(results: Results) -> Iterator[str]:
@@ -72,7 +71,7 @@ def score_notes(results: Results) -> Iterator[str]:
             yield f"{name}: only the {task.labelled:,} examples that have answers are scored."
     if len(results.tasks) > 1 and any(len(task.metrics) > 1 for task in results.tasks.values()):
         yield "Of a dataset's metrics, the first counts in an average."
-    yield from _few_examples(results.tasks)
+    yield from _few_passages({name: x.passages or x.labelled for name, x in results.tasks.items()})
     yield from overlap_notes(results)
 
 
@@ -83,7 +82,7 @@ def overlap_table(results: Results) -> Table:
         if (found := task.overlap) and (found.examples or found.questions or found.passages):
             counts = (found.examples, found.questions, found.passages)
             shares = [f"{count:,} ({_share(count, task.examples)})" for count in counts]
-            scores = [_value(task.score), _value(found.score_without)]
+            scores = [cells.value(task.score), cells.value(found.score_without)]
             lines.append(Line([name, ", ".join(found.sources), *shares, *scores], task.format))
     table = Table("Overlap", [*header, "score", "without leaks"], lines, text_columns=2)
     return table.without_empty_columns()
@@ -110,79 +109,56 @@ def overlap_notes(results: Results) -> Iterator[str]:
 
 
 def comparison_tables(comparison: Comparison, groups: Sequence[Group]) -> list[Table]:
-    first, second, difference, wins = _score_columns(comparison)
-    header = ["dataset", "metric", "examples", first, second, difference, "95% interval", wins]
-    return [
-        Table(DOMAINS[g.domain], header, [*map(_contrast_line, (*g.datasets, g.average))], 2)
-        for g in groups
-    ]
-
-
-def _contrast_line(row: Contrast) -> Line:
-    wins = ("yes" if row.wins else "no") if row.format else f"{row.wins:.0f}%"
-    digits = _digits(row.first, row.second)
-    scores = [format(score, digits) for score in (row.first, row.second)]
-    cells = [row.name, row.metric, f"{row.examples:,}", *scores]
-    difference = [_value(row.difference, f"+{digits}"), _interval(row.difference, f"+{digits}")]
-    return Line([*cells, *difference, wins], row.format)
-
-
-def comparison_rows(
-    comparison: Comparison, groups: Sequence[Group]
-) -> Iterator[Sequence[str | float]]:
-    """For CSV: one table, with each number in a column of its own."""
-    *scores, wins = _score_columns(comparison)
-    yield [
-        "domain",
-        "dataset",
-        "format",
-        "split",
-        "metric",
-        "examples",
-        *scores,
-        "low",
-        "high",
-        wins,
-    ]
-    for group in groups:
-        for row in (*group.datasets, group.average):
-            numbers = (row.first, row.second, *vars(row.difference).values(), row.wins)
-            labels = [group.domain, row.name, row.format, row.split, row.metric]
-            yield [*labels, row.examples, *("" if x is None else round(x, 4) for x in numbers)]
+    return [table_1.table(comparison, group) for group in groups]
 
 
 def comparison_notes(comparison: Comparison) -> Iterator[str]:
-    sides, names = (comparison.first, comparison.second), comparison.names
-    for side in sides:
-        yield f"{side.label} is {side.results.setup.title}, from {side.folder}."
-    of_whole_sets = any(sides[0].results.tasks[name].metrics for name in names)
+    names, tasks = comparison.names, comparison.first.results.tasks
+    everyone = {label: x.results for label, x in comparison.evaluations.items()}
+    for label, evaluation in comparison.evaluations.items():
+        yield f"{label} is {evaluation.results.setup.title}, from {evaluation.folder}."
+    of_whole_sets = any(tasks[name].metrics for name in names)
     fewer = f" ({WHOLE_SET_RESAMPLES} for a metric of a whole set)" if of_whole_sets else ""
-    yield f"Intervals are from {RESAMPLES:,} paired resamples of each dataset's examples{fewer}."
-    ours, theirs = (side.results.setup.identity() for side in sides)
-    for setting, value in ours.items():
-        if (
-            setting != "model_fingerprint"
-            and value
-            and theirs[setting]
-            and value != theirs[setting]
-        ):
-            yield f"The {setting} differs: {value} and {theirs[setting]}."
-    everything = dict.fromkeys(name for side in sides for name in side.results.tasks)
+    yield (
+        f"Intervals are from {RESAMPLES:,} paired resamples of each dataset{fewer}, "
+        "in which questions that share a passage stay together."
+    )
+    yield from _seed_notes(comparison)
+    setups = [results.setup.identity() for results in everyone.values()]
+    for setting in setups[0]:
+        values = dict.fromkeys(str(setup[setting]) for setup in setups if setup[setting])
+        if setting != "model_fingerprint" and len(values) > 1:
+            yield f"The {setting} differs: {' and '.join(values)}."
+    everything = dict.fromkeys(name for results in everyone.values() for name in results.tasks)
     if left_out := [name for name in everything if name not in names]:
-        yield f"Left out, as unlabelled or in one evaluation only: {', '.join(left_out)}."
-    yield from _few_examples({name: sides[0].results.tasks[name] for name in names})
-    for side in sides:
-        yield from (f"{side.label}: {note}" for note in overlap_notes(side.results))
+        yield f"Left out, as unlabelled or not in every evaluation: {', '.join(left_out)}."
+    yield from _few_passages({x.name: x.passages for g in comparison.groups() for x in g.datasets})
+    overlaps = {label: list(overlap_notes(results)) for label, results in everyone.items()}
+    for note in dict.fromkeys(note for notes in overlaps.values() for note in notes):
+        labels = [label for label, notes in overlaps.items() if note in notes]
+        yield note if len(labels) == len(overlaps) else f"{', '.join(labels)}: {note}"
+    if len(everyone) > 2:
+        one, other = (side.evaluations[0].folder for side in (comparison.first, comparison.second))
+        yield f"The answers that report.html shows are those of {one} and {other}."
 
 
-def _score_columns(comparison: Comparison) -> list[str]:
-    first, second = comparison.first.label, comparison.second.label
-    return [first, second, f"{second} - {first}", f"{second} > {first}?"]
+def _seed_notes(comparison: Comparison) -> Iterator[str]:
+    seeds = comparison.first.seeds() | comparison.second.seeds()
+    single = [label for label, evaluations in seeds.items() if len(evaluations) == 1]
+    if len(single) == len(seeds):
+        yield "Intervals do not cover the seed of training, as each model has one evaluation."
+        return
+    yield "A score is the mean over seeds, and intervals also cover the spread between seeds."
+    if single:
+        yield f"With one evaluation, so the seed is not covered: {_listed(single)}."
 
 
-def _few_examples(tasks: Mapping[str, TaskResult]) -> Iterator[str]:
-    if few := [name for name, task in tasks.items() if 0 < task.labelled < _FEW_EXAMPLES]:
-        yield f"Under {_FEW_EXAMPLES} examples, so the interval is too narrow: {_listed(few)}."
+def _few_passages(counts: Mapping[str, int]) -> Iterator[str]:
+    if few := [name for name, count in counts.items() if 0 < count < FEW_PASSAGES]:
+        yield (
+            f"Under {FEW_PASSAGES} passages or separate questions, too few for a sound interval: "
+            f"{_listed(few)}."
+        )
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -192,18 +168,3 @@ def _listed(names: Sequence[str]) -> str:
 
 def _share(count: int, total: int) -> str:
     return "<0.1%" if 0 < count < total / 1000 else f"{count / total:.1%}"
-
-
-def _digits(*scores: float) -> str:
-    """Another project's metric may run from 0 to 1."""
-    return ".3f" if 0 < max(map(abs, scores)) <= 1 else ".1f"
-
-
-def _value(estimate: Estimate | None, digits: str = ".1f") -> str:
-    return format(estimate.value, digits) if estimate else ""
-
-
-def _interval(estimate: Estimate | None, digits: str = ".1f") -> str:
-    if not estimate or estimate.low is None:
-        return ""
-    return f"[{estimate.low:{digits}}, {estimate.high:{digits}}]"
