@@ -9,7 +9,9 @@ from tests import support
 from unifiedqa_v2.model.config import Execution
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh, sharding
 from unifiedqa_v2.training.batches import fit_shape, make_batch
-from unifiedqa_v2.training.step import Hyperparameters, TrainStep
+from unifiedqa_v2.training.hyperparameters import Hyperparameters
+from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 SETTINGS = Hyperparameters(learning_rate=1e-3, dropout_rate=0.1, z_loss=1e-4, decay_rate=0.8)
 # Between them they take every branch. A chunk of the head size makes the decoder project.
@@ -26,7 +28,7 @@ def trace_step(
     shape = shape or MeshShape()
     mesh = make_mesh(shape, jax.devices()[: shape.data * shape.weight_shards])
     step = TrainStep(config, Execution(**execution), SETTINGS, mesh)
-    rows = [[(np.ones(28, int), np.ones(12, int))]] * 32
+    rows = [[Segment(np.ones(28, int), np.ones(12, int))]] * 32
     fitted = fit_shape([rows], length=28, microbatches=microbatches, shards=shape.batch_shards)
     batch = make_batch(rows, dataclasses.replace(fitted, chunk_length=chunk_length))
     batch = jax.device_put(batch, sharding(mesh, None, "batch"))

@@ -1,9 +1,11 @@
 import os
+import re
 
+import gin
 import pytest
 import seqio
 
-from unifiedqa_v2 import t5x_settings
+from unifiedqa_v2 import locations, t5x_settings
 from unifiedqa_v2.errors import UserError
 
 
@@ -53,3 +55,39 @@ def test_tasks_are_chosen_as_under_our_own_trainer():
 )
 def test_the_longest_period_that_spares_every_kept_step(kept, period):
     assert t5x_settings.keep_period(kept) == period
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "refused"),
+    [
+        (["train"], ["train"], t5x_settings.NOT_FOR_TRAINING),
+        (["eval", "infer"], ["answering", "eval", "infer"], t5x_settings.NOT_FOR_ANSWERING),
+    ],
+)
+def test_every_setting_of_ours_is_bound_under_t5x_or_refused(ours, theirs, refused):
+    def text(folder, names):
+        return "".join((locations.GIN_DIR / folder / f"{x}.gin").read_text() for x in names)
+
+    defined = re.findall(r"^(\w+) =", text("runs", [*ours, "common", "data", "files"]), re.M)
+    bound = re.findall(r"%(\w+)", text("t5x", [*theirs, "common"]))
+    # t5x's own files in configs/runs/ bind these. `MODEL_DIR` and the first checkpoint only stand
+    # in for a missing `CHECKPOINT_PATH`, which t5x asks for.
+    stock = {
+        "MIXTURE_OR_TASK_MODULE",
+        "BATCH_SIZE",
+        "RANDOM_SEED",
+        "EVAL_PERIOD",
+        "EVAL_OUTPUT_DIR",
+    }
+    stock |= {"TASK_FEATURE_LENGTHS", "MODEL_DIR", "INITIAL_CHECKPOINT_PATH"}
+    assert {*defined} - {*bound, *refused, *stock} == set()
+
+
+def test_a_setting_is_refused_only_where_it_asks_for_something():
+    gin.clear_config()
+    gin.parse_config("LORA_RANK = None\nOPTIMIZER = 'adafactor'\nSHUFFLE_OPTIONS = False")
+    t5x_settings.refuse_unsupported(training=True)
+    gin.parse_config("SHUFFLE_OPTIONS = True")
+    t5x_settings.refuse_unsupported(training=False)
+    with pytest.raises(UserError, match="t5x cannot do SHUFFLE_OPTIONS = True"):
+        t5x_settings.refuse_unsupported(training=True)

@@ -52,22 +52,25 @@ def add_mixture(
     *,
     without: Iterable[str] = (),
     temperature: float | None = None,
+    cap: int | None = None,
+    rates: Mapping[str, float] | None = None,
     prefix: str = PREFIX,
 ) -> seqio.Mixture:
     """Registers the mixture `of` under a new name, less some tasks or at other rates.
 
-    A temperature of 1 draws in proportion to size, and a higher one more evenly. None keeps the
-    mixture's own rates.
+    A temperature of 1 draws in proportion to size, and a higher one more evenly. `cap` limits the
+    size that a task counts as, and `rates` multiplies those of the tasks that it names. With none
+    of the three, the mixture keeps its own rates.
     """
-    temperature = mixtures.own_temperature(of) if temperature is None else temperature
-    names = [prefix + task for task in mixtures.members(of, without)]
+    mixing = mixtures.Mixing(temperature, cap, rates).or_else(mixtures.own_temperature(of))
+    members = mixtures.members(of, without)
 
     def rate(task: seqio.Task) -> float:
         # Called when the mixture is read, so that registering it needs no data.
-        sizes = {n: seqio.TaskRegistry.get(n).num_input_examples("train") for n in names}
-        return mixtures.rates(sizes, temperature)[task.name]
+        sizes = {n: seqio.TaskRegistry.get(prefix + n).num_input_examples("train") for n in members}
+        return mixing.rates(sizes)[task.name.removeprefix(prefix)]
 
-    default_rate = 1.0 if temperature is None else rate
+    names, default_rate = [prefix + task for task in members], rate if mixing.is_set else 1.0
     return seqio.MixtureRegistry.add(name, names, default_rate, mixture_cls=_WholeMixture)
 
 

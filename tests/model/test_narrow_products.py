@@ -16,7 +16,9 @@ from unifiedqa_v2.model.linear import Linear
 from unifiedqa_v2.model.sharding import MeshShape, make_mesh, sharding
 from unifiedqa_v2.model.weights import random_weights
 from unifiedqa_v2.training.batches import fit_shape, make_batch
-from unifiedqa_v2.training.step import Hyperparameters, TrainStep
+from unifiedqa_v2.training.hyperparameters import Hyperparameters
+from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 ROWS = list(support.questions(12, seed=9))
 
@@ -31,7 +33,7 @@ def test_every_product_of_a_mixed_step_is_narrow_and_its_gradient_close(targets)
     config = dataclasses.replace(
         support.gated(support.TOY_CONFIG), num_encoder_layers=1, num_decoder_layers=1
     )
-    rows = [[(rng.integers(2, 64, 30), rng.integers(2, 64, targets))] for _ in range(2)]
+    rows = [[Segment(rng.integers(2, 64, 30), rng.integers(2, 64, targets))] for _ in range(2)]
     batch = make_batch(rows, fit_shape([rows], length=32, microbatches=1, shards=1))
     settings = Hyperparameters(learning_rate=0, dropout_rate=0, z_loss=0, decay_rate=0.8)
     arguments = random_weights(config, mesh, 0), batch, jax.random.key(0)
@@ -46,7 +48,7 @@ def test_every_product_of_a_mixed_step_is_narrow_and_its_gradient_close(targets)
     products = re.findall(r"dot_general.*: \((.*)\) -> (.*)", mixed.lower(*arguments).as_text())
     assert len(products) > 40
     assert all(operands.count("xbf16>") == 2 and "xf32>" in result for operands, result in products)
-    (true_loss, true), (loss, found) = exact(*arguments), mixed(*arguments)
+    (true_loss, true, _), (loss, found, _) = exact(*arguments), mixed(*arguments)
     assert float(loss) == pytest.approx(float(true_loss), rel=2e-3)
     assert 0 < max(error(found[name], true[name]) for name in true) < 0.03
 

@@ -15,7 +15,9 @@ from unifiedqa_v2.model.t5 import T5
 from unifiedqa_v2.qa.encoding import input_text, target_text
 from unifiedqa_v2.qa.example import Example, Format
 from unifiedqa_v2.training.batches import fit_shape, make_batch
-from unifiedqa_v2.training.step import Hyperparameters, TrainStep
+from unifiedqa_v2.training.hyperparameters import Hyperparameters
+from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -63,7 +65,8 @@ def test_packed_logits_loss_and_gradients_equal_theirs_one_by_one(pair):
     stored, theirs = pair[0], copy.deepcopy(pair[1]).double()
     examples = tokens_of(stored)
     rows = [examples[:2], examples[2:]]
-    batch = make_batch(rows, fit_shape([rows], length=256, microbatches=1, shards=1))
+    segments = [[Segment(*example) for example in row] for row in rows]
+    batch = make_batch(segments, fit_shape([segments], length=256, microbatches=1, shards=1))
     mesh = make_mesh(MeshShape(), jax.devices()[:1])
     execution = Execution(attention="blocked")
     settings = Hyperparameters(learning_rate=0, dropout_rate=0, z_loss=0, decay_rate=0.8)
@@ -75,7 +78,7 @@ def test_packed_logits_loss_and_gradients_equal_theirs_one_by_one(pair):
         logits = T5(stored.config, weights, execution)(packed.inputs, packed.targets)
         return logits, *step.loss_and_gradients(weights, batch, jax.random.key(0))
 
-    logits, loss, gradients = jax.device_get(run(stored.load(mesh)))
+    logits, loss, gradients, _ = jax.device_get(run(stored.load(mesh)))
 
     in_pack_order = [example for row in packed.row_ids.ravel() for example in rows[row]]
     outputs = [run_alone(theirs, *example) for example in in_pack_order]

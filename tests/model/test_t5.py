@@ -13,13 +13,15 @@ from unifiedqa_v2.model.sharding import MeshShape, make_mesh
 from unifiedqa_v2.model.stacks import stack, unstack
 from unifiedqa_v2.model.weights import random_weights
 from unifiedqa_v2.training.batches import fit_shape, make_batch
-from unifiedqa_v2.training.step import Hyperparameters, TrainStep
+from unifiedqa_v2.training.hyperparameters import Hyperparameters
+from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 # As at 3B and 11B, the heads together are wider than the model.
 CONFIG = dataclasses.replace(support.TOY_CONFIG, vocab_size=50)
 _rng = np.random.default_rng(0)
 ROWS = [
-    [tuple(_rng.integers(1, 50, size) for size in sizes) for sizes in row]
+    [Segment(*(_rng.integers(1, 50, size) for size in sizes)) for sizes in row]
     for row in [[(9, 3), (20, 11), (3, 1)], [(32, 2)], [(5, 7), (5, 2)], [(17, 12), (14, 4)]]
 ]
 
@@ -34,7 +36,7 @@ def loss_and_gradients(rows=ROWS, *, dropout=0.0, microbatches=1, chunk_length=N
     weights = random_weights(CONFIG, mesh, seed=0)
     weights = stack(weights) if step.execution.scan_layers else weights
     run = jax.jit(step.loss_and_gradients)
-    loss, gradients = run(weights, make_batch(rows, shape), jax.random.key(0))
+    loss, gradients, _ = run(weights, make_batch(rows, shape), jax.random.key(0))
     return jax.device_get((loss, unstack(gradients)))
 
 

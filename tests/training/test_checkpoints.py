@@ -18,7 +18,8 @@ from tests import support
 from unifiedqa_v2.errors import Outage
 from unifiedqa_v2.storage.run_folder import RunFolder
 from unifiedqa_v2.training.job import State
-from unifiedqa_v2.training.saving import Progress, Saver
+from unifiedqa_v2.training.progress import Progress
+from unifiedqa_v2.training.saving import Saver
 
 RESTORE = """
 import ctypes, os, sys

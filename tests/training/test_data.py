@@ -13,7 +13,7 @@ from unifiedqa_v2.datasets.user_files import read_examples
 from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.templates import UNIFIEDQA, Template
-from unifiedqa_v2.training import data
+from unifiedqa_v2.training import data, tokenising
 from unifiedqa_v2.training.t5_job import T5Job
 
 OTHER_PROJECT = """
@@ -63,7 +63,7 @@ def test_the_cache_follows_the_data_the_vocabulary_and_the_encoding(tmp_path, mo
     renamed.name = "other"
     assert fingerprint(config_for(file), toy, edited) == first
     assert fingerprint(config_for(file), toy, renamed) != first
-    monkeypatch.setattr(data, "_code_fingerprint", lambda: "edited")
+    monkeypatch.setattr(tokenising, "_code_fingerprint", lambda: "edited")
     assert fingerprint(config_for(file), toy, edited) != first
     monkeypatch.undo()
 

@@ -16,7 +16,7 @@ from unifiedqa_v2.model.layout import Layout
 from unifiedqa_v2.model.sharding import MeshShape
 from unifiedqa_v2.training.batches import fit_shape, make_batch
 from unifiedqa_v2.training.feed import feed
-from unifiedqa_v2.training.stream import Position, RowStream
+from unifiedqa_v2.training.stream import Position, RowStream, Segment
 from unifiedqa_v2.training.token_cache import open_cache
 
 
@@ -28,7 +28,7 @@ def numbered_cache(count, first=10, lengths=None):
 
 
 def numbers(rows):
-    return [int(inputs[0]) for row in rows for inputs, _ in row]
+    return [int(segment.inputs[0]) for row in rows for segment in row]
 
 
 def take(stream, steps, start=None):
@@ -97,7 +97,7 @@ def test_resuming_far_into_a_run_reads_no_more_than_starting_does(monkeypatch):
 
 def test_a_step_with_unusually_long_targets_gets_more_room_and_is_not_cut():
     def step(target_length):
-        return [[(np.ones(8, int), np.ones(target_length, int))]] * 4
+        return [[Segment(np.ones(8, int), np.ones(target_length, int))]] * 4
 
     shape = fit_shape([step(2)], length=64, microbatches=1, shards=2)
     assert (make_batch(step(100), shape).targets.decoder_segment_ids > 0).sum() == 400

@@ -19,6 +19,7 @@ from unifiedqa_v2.model.sharding import MeshShape, make_mesh
 from unifiedqa_v2.model.weights import EMBEDDING, weight_specs
 from unifiedqa_v2.training.batches import fit_shape, make_batch
 from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 REDUCTIONS = {"scatter-add", "reduce_sum", "reduce_window_sum", "cumsum", "psum", "reduce_scatter"}
 ADDITIONS = {"add", "add_any"}
@@ -113,7 +114,7 @@ def test_tokens_that_repeat_thousands_of_times_get_their_whole_gradient():
     # Untied, so that the table's gradient comes from the inputs alone.
     config = support.gated(SHALLOW)
     rng = np.random.default_rng(0)
-    rows = [[(rng.integers(2, 5, 32), rng.integers(5, 7, 16))] for _ in range(256)]
+    rows = [[Segment(rng.integers(2, 5, 32), rng.integers(5, 7, 16))] for _ in range(256)]
     batch = make_batch(rows, fit_shape([rows], length=32, microbatches=1, shards=1))
     mesh = make_mesh(MeshShape(), jax.devices()[:1])
     weights = {
@@ -124,7 +125,7 @@ def test_tokens_that_repeat_thousands_of_times_get_their_whole_gradient():
 
     def gradients(dtype):
         step = TrainStep(config, Execution(dtype=dtype), settings, mesh)
-        _, by_name = jax.jit(step.loss_and_gradients)(weights, batch, jax.random.key(0))
+        _, by_name, _ = jax.jit(step.loss_and_gradients)(weights, batch, jax.random.key(0))
         return np.asarray(by_name[EMBEDDING][2:7])
 
     narrow, true = gradients("bfloat16"), gradients("float32")

@@ -15,6 +15,7 @@ from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.model.weights import random_weights
 from unifiedqa_v2.qa.example import Example, Format
 from unifiedqa_v2.training.batches import fit_shape, make_batch
+from unifiedqa_v2.training.stream import Segment
 
 # Adafactor factors only dimensions of 128 or more, so the matrices have both kinds.
 ORIGINAL = dataclasses.replace(
@@ -77,7 +78,7 @@ def repacked(batches):
     def pairs(batch, row):
         inputs = segments(batch, row, "encoder_input_tokens", "encoder")
         targets = segments(batch, row, "decoder_target_tokens", "decoder")
-        return list(zip(inputs, targets, strict=True))
+        return [Segment(*pair) for pair in zip(inputs, targets, strict=True)]
 
     steps = [
         [pairs(batch, row) for row in range(len(batch["encoder_positions"]))] for batch in batches

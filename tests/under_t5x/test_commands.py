@@ -89,9 +89,22 @@ def logged_losses(run):
     }
 
 
-def test_our_trainer_tracks_t5x_for_20_steps(home, run, batches):
-    recipe = support.training_config("models/tiny.gin", "recipes/unifiedqa_v2.gin", DROPOUT_RATE=0)
-    step = TrainStep(ORIGINAL, Execution(), recipe.hyperparameters, mesh())
+OTHER_SETTINGS = {
+    "WARMUP_STEPS": 5,
+    "LEARNING_RATE_DECAY": "cosine",
+    "WEIGHT_DECAY": 0.5,
+    "MAX_GRADIENT_NORM": 0.5,
+    "LABEL_SMOOTHING": 0.1,
+}
+
+
+@pytest.mark.parametrize("settings", [{}, OTHER_SETTINGS], ids=["the paper's", "others"])
+def test_our_trainer_tracks_t5x_for_20_steps(home, run, batches, settings):
+    if settings:
+        run = train(home, "other", INITIAL_CHECKPOINT_PATH="initial", MIXING_CAP=50, **settings)
+    files = "models/tiny.gin", "recipes/unifiedqa_v2.gin"
+    recipe = support.training_config(*files, DROPOUT_RATE=0, **settings)
+    step = TrainStep(ORIGINAL, Execution(), recipe.hyperparameters, mesh(), steps=STEPS)
     initial = open_model(home / "initial")
     state, ours = step.initial_state(initial.load(mesh())), []
     for batch in repacked(batches):
@@ -109,6 +122,12 @@ def test_our_trainer_tracks_t5x_for_20_steps(home, run, batches):
     for name, weight in state.weights.items():
         moved = np.linalg.norm(trained.read(name, ()) - initial.read(name, ()))
         assert np.linalg.norm(trained.read(name, ()) - weight) < 0.01 * moved, name
+
+
+def test_a_setting_that_t5x_lacks_is_refused_before_any_work(home):
+    with pytest.raises(AssertionError, match="t5x cannot do LORA_RANK = 8"):
+        train(home, "refused", LORA_RANK=8)
+    assert not (home / "refused").exists()
 
 
 def test_steps_count_from_0_and_kept_steps_outlive_newer_ones(run):

@@ -69,6 +69,9 @@ Limit = Annotated[int | None, typer.Option(metavar="N", help="A fixed random sam
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace results of another model or other data.")
 ]
+LoraRank = Annotated[
+    int | None, typer.Option(metavar="N", help="Train adapters of this rank on a frozen model.")
+]
 GinFiles = Annotated[
     list[str] | None,
     typer.Option("--gin_file", metavar="FILE", help="A path, or a name under gin/. Repeatable."),

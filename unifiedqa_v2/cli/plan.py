@@ -47,6 +47,7 @@ def plan(
         float | None,
         typer.Option(min=0.001, max=1, help="Share of the peak between collectives, if known."),
     ] = None,
+    lora_rank: options.LoraRank = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
@@ -68,7 +69,9 @@ def plan(
     machine = planned_machine(figures, devices, slices)
     if platform:
         machine = dataclasses.replace(machine, platform=platform.value)
-    planned = Plan(for_planning(options.flags(gin_file, gin_bindings)), machine)
+    planned = Plan(
+        for_planning(options.flags(gin_file, gin_bindings, LORA_RANK=lora_rank)), machine
+    )
     set_up()
     report, layouts = _report(planned, utilisation)
     print(json.dumps(report) if as_json else _describe(planned, report, *layouts))

@@ -43,6 +43,10 @@ def _config(
     batch_size: Annotated[
         int | None, typer.Option(help="Packed rows of 512 tokens. Default: to suit the machine.")
     ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="Default: to suit the optimiser.")
+    ] = None,
+    lora_rank: options.LoraRank = None,
     seed: int | None = None,
     save_every: Annotated[int | None, typer.Option(metavar="STEPS")] = None,
     log_every: Annotated[int | None, typer.Option(metavar="STEPS")] = None,
@@ -71,6 +75,8 @@ def _config(
         VALIDATION_FILES=validation,
         TRAIN_STEPS=steps,
         BATCH_SIZE=batch_size,
+        LEARNING_RATE=learning_rate,
+        LORA_RANK=lora_rank,
         RANDOM_SEED=seed,
         SAVE_PERIOD=save_every,
         LOG_PERIOD=log_every,

@@ -1,12 +1,47 @@
 """Named groups of tasks, and the rates at which a group's tasks are drawn."""
 
 import fnmatch
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unifiedqa_v2.datasets import cards
 from unifiedqa_v2.errors import UserError
+
+
+class Mixing(NamedTuple):
+    """The settings that replace a mixture's own rates."""
+
+    temperature: float | None = None
+    # A larger task counts as one of this size.
+    cap: int | None = None
+    # By name or by a pattern such as `arc_*`. The last that matches counts, and 1 if none does.
+    task_rates: Mapping[str, float] | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.temperature is not None or bool(self.cap or self.task_rates)
+
+    def or_else(self, temperature: float | None) -> "Mixing":
+        return self if self.is_set else Mixing(temperature)
+
+    def rates(self, sizes: Mapping[str, int]) -> dict[str, float]:
+        """Each task's share of the examples."""
+        temperature = 1 if self.cap and self.temperature is None else self.temperature
+        capped = {name: min(size, self.cap or size) for name, size in sizes.items()}
+        shares = rates(capped, temperature)
+        if not self.task_rates:
+            return shares
+        factors: dict[str, float] = {}
+        for pattern, factor in self.task_rates.items():
+            if not (matched := [pattern] if pattern in sizes else fnmatch.filter(sizes, pattern)):
+                raise cards.unknown_name("task of the run, in TASK_RATES,", pattern, sizes)
+            factors |= dict.fromkeys(matched, factor)
+        weights = {name: share * factors.get(name, 1) for name, share in shares.items()}
+        if not 0 < (total := sum(weights.values())) < math.inf or min(weights.values()) < 0:
+            raise UserError("TASK_RATES must be finite and at least 0, and leave a task above 0")
+        return {name: weight / total for name, weight in weights.items()}
 
 
 def catalogue() -> dict[str, list[str]]:

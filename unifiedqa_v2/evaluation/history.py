@@ -1,5 +1,6 @@
 """What a model's run folder says of its training: the data, and the curves."""
 
+import collections
 import contextlib
 import dataclasses
 import logging
@@ -48,14 +49,21 @@ def trained_on(run: RunFolder | None, data_dir: str | None) -> TrainedOn:
 
 
 def curves(run: RunFolder, step: int) -> dict[str, dict[int, float]]:
-    """Up to the step that is evaluated. Neighbouring points of a long run are averaged."""
-    losses = [(line["step"], line["loss"]) for line in run.records(METRICS_FILE)]
-    scores = [
-        (line["step"], statistics.fmean(line["scores"].values()))
-        for line in run.records(EVALUATIONS_FILE)
-    ]
+    """Up to the step that is evaluated. Neighbouring points of a long run are averaged.
+
+    One task's curve is named as in `training loss/TASK`.
+    """
+    by_name = collections.defaultdict[str, list[tuple[int, float]]](list)
+    for line in run.records(METRICS_FILE):
+        for field in (field for field in line if field.partition("/")[0] == "loss"):
+            by_name[f"training {field}"].append((line["step"], line[field]))
+    for line in run.records(EVALUATIONS_FILE):
+        score = statistics.fmean(line["scores"].values() or [0])
+        by_name["mean validation score"].append((line["step"], score))
+        for task, loss in line.get("losses", {}).items():
+            by_name[f"validation loss/{task}"].append((line["step"], loss))
     found = {}
-    for name, curve in [("training loss", losses), ("mean validation score", scores)]:
+    for name, curve in by_name.items():
         if points := [point for point in curve if point[0] <= step]:
             parts = np.array_split(np.array(points), min(len(points), _MOST_POINTS))
             found[name] = {int(part[-1, 0]): float(part[:, 1].mean()) for part in parts}

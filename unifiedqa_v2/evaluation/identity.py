@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 
 import jax
-import numpy as np
 
 from unifiedqa_v2.evaluation.config import EvalConfig
 from unifiedqa_v2.evaluation.results import Setup
@@ -15,13 +14,9 @@ from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.formats.run import SavedWeights
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import inference_layout
-from unifiedqa_v2.model.weights import count_parameters, weight_specs
+from unifiedqa_v2.model.weights import count_parameters
 from unifiedqa_v2.qa.templates import template_named
-from unifiedqa_v2.storage.run_folder import RunFolder, checksum
-
-_MOST_PARAMETERS_READ_WHOLE = 100_000_000
-# Training moves every entry of a weight that it moves at all, so a corner of each tells it.
-_CORNER = 128
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 
 def describe_setup(stored: StoredModel, config: EvalConfig) -> Setup:
@@ -56,12 +51,7 @@ def describe_reader(name: str, run: RunFolder) -> Setup:
 
 
 def model_fingerprint(stored: StoredModel) -> str:
-    if (checksums := stored.checksums) is None:
-        side = None if count_parameters(stored.config) <= _MOST_PARAMETERS_READ_WHOLE else _CORNER
-        checksums = {}
-        for weight, spec in weight_specs(stored.config).items():
-            part = stored.read(weight, tuple(slice(side and min(side, n)) for n in spec.shape))
-            checksums[weight] = int(checksum(np.asarray(part, np.float32)))
+    checksums = stored.identifying_checksums()
     return _digest(dataclasses.asdict(stored.config), stored.vocabulary.fingerprint, checksums)
 
 

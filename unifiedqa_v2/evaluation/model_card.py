@@ -27,7 +27,7 @@ _EXAMPLES = [
 ]
 
 
-def model_card(model: StoredModel, run: RunFolder | None) -> str:
+def model_card(model: StoredModel, run: RunFolder | None, format: str = "hf") -> str:
     """It may be published, so it holds no row of the data, and no folder's name."""
     template = template_named(model.template)
     prompts = "\n".join(
@@ -35,7 +35,7 @@ def model_card(model: StoredModel, run: RunFolder | None) -> str:
     )
     unknown = "It was not trained in a run of `uqa train`, so its data and scores are unknown."
     return f"""---
-library_name: transformers
+library_name: {"peft" if format == "peft" else "transformers"}
 tags: [t5, question-answering, unifiedqa]
 ---
 

@@ -17,7 +17,7 @@ from etils import epath
 from unifiedqa_v2 import locations
 from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.evaluation.bootstrap import MeanScore
+from unifiedqa_v2.evaluation.bootstrap import MeanScore, passage_key
 from unifiedqa_v2.evaluation.history import TrainedOn
 from unifiedqa_v2.evaluation.results import Overlap, OverlapCheck, Results, read_predictions
 from unifiedqa_v2.evaluation.scorers import Prediction
@@ -85,7 +85,11 @@ def _overlap(name: str, rows: Iterator[Prediction], indices: Mapping[str, np.nda
     first_ids: list[str] = []
     # Only hashes are held, as passages may be long.
     light = (
-        (row["id"], row["score"], _hashes(row["question"], row["options"], row["context"]))
+        (
+            row["id"],
+            (row["score"], passage_key(row["context"])),
+            _hashes(row["question"], row["options"], row["context"]),
+        )
         for row in rows
     )
     while block := list(itertools.islice(light, _ROWS_AT_ONCE)):
@@ -96,8 +100,8 @@ def _overlap(name: str, rows: Iterator[Prediction], indices: Mapping[str, np.nda
         anywhere = np.any(list(found.values()), axis=0)
         counts += anywhere.sum(axis=1)
         first_ids = [*first_ids, *itertools.compress(ids, anywhere[0])][:_IDS_SHOWN]
-        for score in itertools.compress(scores, ~anywhere[0]):
-            unseen.add(score)
+        for score, passage in itertools.compress(scores, ~anywhere[0]):
+            unseen.add(score, passage)
     examples, questions, passages = counts.tolist()
     return Overlap(
         examples=examples,

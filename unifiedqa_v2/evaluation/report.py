@@ -63,16 +63,18 @@ def comparison_page(comparison: Comparison, groups: Sequence[Group]) -> bytes:
         plots=plots,
         notes=list(summaries.comparison_notes(comparison)),
         browser=browser.sample({name: attempts(name) for name in comparison.names}),
-        **_background({side.label: side.results for side in (first, second)}),
+        **_background({label: x.results for label, x in comparison.evaluations.items()}),
     )
 
 
 def _background(models: Mapping[str, Results]) -> dict[str, Any]:
     """What both reports say of their models."""
     names = dict.fromkeys(name for results in models.values() for name in results.curves)
+    tasks = dict.fromkeys(name.partition("/")[2] for name in names if "/" in name)
     return {
         "models": models,
-        "curves": [_curve(name, models) for name in names],
+        "curves": [_curve(name, models) for name in names if "/" not in name],
+        "task_curves": [_losses_of(task, models) for task in tasks],
         "overlaps": {label: summaries.overlap_table(results) for label, results in models.items()},
     }
 
@@ -91,3 +93,16 @@ def _curve(name: str, models: Mapping[str, Results]) -> str:
 
     series = {label: results.curves.get(name, {}) for label, results in models.items()}
     return plots.lines(series, "step", name)
+
+
+def _losses_of(task: str, models: Mapping[str, Results]) -> str:
+    from unifiedqa_v2.evaluation import plots
+
+    series = {
+        f"{label}, {kind}" if len(models) > 1 else kind: results.curves.get(
+            f"{kind} loss/{task}", {}
+        )
+        for label, results in models.items()
+        for kind in ("training", "validation")
+    }
+    return plots.lines(series, f"step, for {task}", "loss")

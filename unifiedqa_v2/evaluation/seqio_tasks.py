@@ -121,10 +121,12 @@ class SeqioScorer:
         functions = (getattr(fn, "func", fn) for fn in self.task.metric_fns)
         return "+".join(getattr(fn, "__name__", type(fn).__name__) for fn in functions)
 
+    def tokens(self, example: Example) -> list[list[int]]:
+        """Of its input and of its target."""
+        return [self.rows[int(example.id)][feature].tolist() for feature in FEATURES]
+
     def predict(self, model: UnifiedQA, examples: Sequence[Example]) -> Iterator[Prediction]:
-        inputs = (
-            _Input(x, *(self.rows[int(x.id)][f].tolist() for f in FEATURES)) for x in examples
-        )
+        inputs = (_Input(example, *self.tokens(example)) for example in examples)
         scores_targets = bool(self.task.score_metric_fns)
         for item, generations, likelihoods, *_ in model.engine.run(
             inputs,

@@ -58,7 +58,7 @@ class Execution:
 
     @property
     def kernel_bytes(self) -> int:
-        """Of each number, when answering."""
+        """Of each number of a kernel that is not trained."""
         return 1 if self.quantize else 4 if self.operands == "float32" else 2
 
     @property

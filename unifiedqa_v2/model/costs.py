@@ -32,13 +32,30 @@ _KERNEL_SECONDS, _KERNELS_IN_A_LAYER = 2e-6, 170
 
 # Bytes read and written for each parameter: by a microbatch, and by Adafactor's passes.
 _WEIGHT_TRAFFIC, _OPTIMIZER_TRAFFIC = 28, 38
-# Of the work of a step. Remat does it twice.
+# Of the work of a step.
 _FORWARD_SHARE = 1 / 3
 
 # A shard of the batch answers about this many inputs at once, of these lengths.
 _ANSWERED, _INPUT_TOKENS, _ANSWER_TOKENS = 256, 256, 8
 # The rest of a device's memory is for the encoded inputs, caches and activations.
 _ANSWERING_WEIGHTS_SHARE = 0.7
+
+
+class Trained(NamedTuple):
+    """What a run changes, and what its optimiser keeps for that."""
+
+    # Their parameters. 0: the model's own weights are trained.
+    adapters: int = 0
+    # For each trained parameter. Adafactor's round to 0.
+    optimizer_bytes: int = 0
+
+    @property
+    def passes(self) -> int:
+        """Products for each of the forward pass. A frozen weight needs no gradient."""
+        return 2 if self.adapters else 3
+
+
+EVERY_WEIGHT = Trained()
 
 
 class Transfer(NamedTuple):
@@ -75,16 +92,22 @@ class Cost:
 
 
 def step_operations(
-    config: T5Config, *, rows: int, length: int, targets: int = TARGET_TOKENS_IN_A_ROW
+    config: T5Config,
+    trained: Trained = EVERY_WEIGHT,
+    *,
+    rows: int,
+    length: int,
+    targets: int = TARGET_TOKENS_IN_A_ROW,
 ) -> float:
     """Floating-point operations in a step's products, forward and backward, without remat."""
-    return 3 * rows * _row_operations(config, length, targets)
+    return trained.passes * rows * _row_operations(config, length, targets)
 
 
 def training_cost(
     config: T5Config,
     machine: Machine,
     layout: Layout,
+    trained: Trained = EVERY_WEIGHT,
     *,
     rows: int,
     length: int,
@@ -98,24 +121,26 @@ def training_cost(
     tokens = Tokens(own_rows, length, math.ceil(own_rows * targets / chunk) + 1, chunk)
     traffic, kept = activation_bytes(config, layout, tokens)
     gathered = _parameters(config) / mesh.model
-    own = gathered / mesh.fsdp
+    own = (trained.adapters or _parameters(config)) / mesh.model / mesh.fsdp
+    frozen = execution.kernel_bytes * gathered if trained.adapters else 0
 
-    forward = 1 + _FORWARD_SHARE * execution.remat
-    operations = step_operations(config, rows=own_rows, length=length, targets=targets) / mesh.model
+    forward = 1 + execution.remat / trained.passes
+    batch = {"rows": own_rows, "length": length, "targets": targets}
+    operations = step_operations(config, trained, **batch) / mesh.model
     # Float32 weights, a rounded copy and its gradient, and a sum over microbatches.
-    state = own * (8 + 6 * (microbatches > 1))
+    state = own * (8 + 6 * (microbatches > 1) + trained.optimizer_bytes) + frozen / mesh.fsdp
     # One layer's weights, and their gradient before it is scattered.
     layer = 8 * gathered / _layers(config)
     logits = 12 * tokens.targets * config.vocab_size / mesh.model
-    traffic += 2 * logits + _WEIGHT_TRAFFIC * gathered
+    traffic += 2 * logits + _WEIGHT_TRAFFIC * own * mesh.fsdp + (2 + execution.remat) * frozen
 
     return _cost(
         machine,
         layout,
         operations=microbatches * forward * operations,
-        traffic=microbatches * traffic + _OPTIMIZER_TRAFFIC * own,
+        traffic=microbatches * traffic + (_OPTIMIZER_TRAFFIC + 2 * trained.optimizer_bytes) * own,
         kernels=microbatches * forward * _KERNELS_IN_A_LAYER * _layers(config),
-        transfers=microbatches * _microbatch_transfers(config, layout, tokens),
+        transfers=microbatches * _microbatch_transfers(config, layout, trained, tokens),
         memory=state + kept + logits + layer,
     )
 
@@ -146,7 +171,9 @@ def answering_cost(config: T5Config, machine: Machine, layout: Layout) -> Cost:
     )
 
 
-def _microbatch_transfers(config: T5Config, layout: Layout, tokens: Tokens) -> list[Transfer]:
+def _microbatch_transfers(
+    config: T5Config, layout: Layout, trained: Trained, tokens: Tokens
+) -> list[Transfer]:
     mesh, width = layout.mesh, jnp.dtype(layout.execution.dtype).itemsize
     remat, layers = layout.execution.remat, _layers(config)
     # Each block sums its output, and its input's gradient. Remat repeats all but a layer's last.
@@ -158,6 +185,9 @@ def _microbatch_transfers(config: T5Config, layout: Layout, tokens: Tokens) -> l
     # Gradients cross in float32. A tied embedding has two, and the position bias is not yet binned.
     tied = config.logits_via_embedding * config.vocab_size * config.emb_dim / mesh.model
     bias = config.num_heads * tokens.length**2 / mesh.model
+    gradients = weights
+    if trained.adapters:
+        gradients, tied, bias = trained.adapters / mesh.model, 0, 0
     # Once for each pass. Remat's two backward passes share about half of their gathers.
     gathers = 2 + remat / 2
     collectives = layers * (6 if layout.execution.scan_layers else 1)
@@ -166,8 +196,8 @@ def _microbatch_transfers(config: T5Config, layout: Layout, tokens: Tokens) -> l
             "all-reduce", "model", encoder_sums + decoder_sums, width * config.emb_dim * vectors
         ),
         Transfer("all-gather", "fsdp", gathers * collectives, gathers * width * weights),
-        Transfer("reduce-scatter", "fsdp", collectives, 4 * weights),
-        Transfer("all-reduce", "data", collectives, 4 * ((weights + tied) / mesh.fsdp + bias)),
+        Transfer("reduce-scatter", "fsdp", collectives, 4 * gradients),
+        Transfer("all-reduce", "data", collectives, 4 * ((gradients + tied) / mesh.fsdp + bias)),
     ]
 
 

@@ -15,6 +15,7 @@ from unifiedqa_v2.model import attention
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.dropout import LayerMasks
 from unifiedqa_v2.model.linear import Linear, look_up
+from unifiedqa_v2.model.lora import Adapted
 from unifiedqa_v2.model.memory import Memory, PaddedMemory, PooledMemory
 from unifiedqa_v2.model.sharding import constrain
 from unifiedqa_v2.model.weights import EMBEDDING, OUTPUT, Weights, mlp_inputs
@@ -100,7 +101,9 @@ class DecoderAttention(nnx.Module):
             def rearranged(x: jax.Array) -> jax.Array:
                 return x.reshape(len(x), config.num_heads, -1).transpose(order)
 
-            return Linear(jax.tree.map(rearranged, weights[f"{name}/{part}/kernel"]))
+            if isinstance(kernel := weights[f"{name}/{part}/kernel"], Adapted):
+                return Linear(kernel.by_head(config.num_heads, order))
+            return Linear(jax.tree.map(rearranged, kernel))
 
         self.query = Linear(weights[f"{name}/query/kernel"])
         self.key_hkd, self.value_hdk = by_head("key", 1, 2, 0), by_head("value", 1, 0, 2)

@@ -14,7 +14,14 @@ import jax.numpy as jnp
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.attention import KERNELS
 from unifiedqa_v2.model.config import MIXED, Execution, T5Config
-from unifiedqa_v2.model.costs import TARGET_TOKENS_IN_A_ROW, Cost, answering_cost, training_cost
+from unifiedqa_v2.model.costs import (
+    EVERY_WEIGHT,
+    TARGET_TOKENS_IN_A_ROW,
+    Cost,
+    Trained,
+    answering_cost,
+    training_cost,
+)
 from unifiedqa_v2.model.devices import Machine
 from unifiedqa_v2.model.sharding import Layout, MeshShape
 from unifiedqa_v2.model.weights import count_parameters
@@ -79,6 +86,7 @@ def training_layout(
     config: T5Config,
     machine: Machine,
     overrides: Overrides,
+    trained: Trained = EVERY_WEIGHT,
     *,
     rows: int,
     length: int,
@@ -86,9 +94,9 @@ def training_layout(
 ) -> Layout:
     """`targets` counts the target tokens of a typical row."""
     if machine.platform == "cpu":
-        return _cpu_training_layout(config, machine, overrides, rows, length)
+        return _cpu_training_layout(config, machine, overrides, trained, rows, length)
     cost = functools.partial(
-        training_cost, config, machine, rows=rows, length=length, targets=targets
+        training_cost, config, machine, trained=trained, rows=rows, length=length, targets=targets
     )
     layouts = _training_layouts(config, machine, overrides, rows)
     return _fastest(layouts, cost, _FILLED_SHARE * machine.device_bytes)
@@ -126,10 +134,18 @@ def _training_layouts(
 
 
 def _cpu_training_layout(
-    config: T5Config, machine: Machine, overrides: Overrides, rows: int, length: int
+    config: T5Config,
+    machine: Machine,
+    overrides: Overrides,
+    trained: Trained,
+    rows: int,
+    length: int,
 ) -> Layout:
     """Data parallelism first, and model parallelism only where devices outnumber rows."""
-    state = count_parameters(config) * _TRAINING_BYTES_PER_PARAMETER
+    parameters, each = count_parameters(config), _TRAINING_BYTES_PER_PARAMETER
+    state = (trained.adapters or parameters) * (each + trained.optimizer_bytes)
+    if trained.adapters:
+        state += parameters * _execution(machine, overrides).kernel_bytes
 
     def wanted_fsdp(model: int) -> float:
         share = state / model / machine.device_bytes

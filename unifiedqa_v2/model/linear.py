@@ -3,11 +3,11 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from unifiedqa_v2.model.precision import einsum, narrow_einsum
+from unifiedqa_v2.model.lora import Adapted
+from unifiedqa_v2.model.precision import product
 from unifiedqa_v2.model.quantisation import Quantised
 from unifiedqa_v2.model.sharding import constrain
 
@@ -15,7 +15,7 @@ from unifiedqa_v2.model.sharding import constrain
 class Linear(nnx.Module):
     """A product with a kernel, in the kernel's type. The result has the activations' type."""
 
-    def __init__(self, kernel: jax.Array | Quantised) -> None:
+    def __init__(self, kernel: jax.Array | Quantised | Adapted) -> None:
         self.kernel = nnx.data(kernel)
 
     @property
@@ -30,9 +30,8 @@ class Linear(nnx.Module):
 
     def einsum(self, equation: str, x: jax.Array, dtype: DTypeLike | None = None) -> jax.Array:
         """For a kernel of any shape, which is the equation's second operand."""
-        if isinstance(kernel := self.kernel, Quantised):
+        if isinstance(kernel := self.kernel, (Quantised, Adapted)):
             return kernel.einsum(equation, x, dtype)
-        product = einsum if kernel.dtype == jnp.float32 else narrow_einsum
         return product(equation, x, kernel, dtype)
 
 

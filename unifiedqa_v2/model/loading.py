@@ -21,7 +21,7 @@ from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.storage.damage import is_device_fault
 from unifiedqa_v2.storage.files import exists, is_remote
 from unifiedqa_v2.storage.retries import retrying
-from unifiedqa_v2.storage.run_folder import RunFolder
+from unifiedqa_v2.storage.run_folder import BEST, RunFolder
 
 _SIZES = ("small", "base", "large", "3b", "11b")
 # The v2 checkpoints are those of step 250,000, which the paper reports.
@@ -38,10 +38,11 @@ def open_model(name: str | os.PathLike[str], *, download: bool = True) -> Stored
     id, or a short name in `RELEASED`. Without `download`, weights stay on the Hub until read."""
     name = os.fspath(name)
     folder = user_path(name)
-    if not (exists(folder) if is_remote(folder) else folder.exists()):
+    is_there = exists(folder) if is_remote(folder) else folder.exists()
+    if (is_there or folder.name == BEST) and (run := RunFolder.containing(folder)):
+        return open_run(run, folder, open_model)
+    if not is_there:
         return _open_on_the_hub(name, download)
-    if run := RunFolder.containing(folder):
-        return open_run(run, folder)
     if is_remote(name) and exists(folder / CONFIG_FILE):
         raise UserError(f"{name}: copy a Hugging Face folder to a local disk to load it")
     if not is_remote(name) and (found := model_folder(Path(folder))):

@@ -42,6 +42,13 @@ def einsum(
         return jnp.einsum(equation, left, right, preferred_element_type=dtype)
 
 
+def product(
+    equation: str, x: jax.Array, weight: jax.Array, dtype: DTypeLike | None = None
+) -> jax.Array:
+    """With a weight, in the weight's type."""
+    return (einsum if weight.dtype == jnp.float32 else narrow_einsum)(equation, x, weight, dtype)
+
+
 def narrow_einsum(
     equation: str, left: jax.Array, right: jax.Array, dtype: DTypeLike | None = None
 ) -> jax.Array:

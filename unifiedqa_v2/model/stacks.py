@@ -47,14 +47,16 @@ def stack(arrays: Named, *, delete: bool = False) -> Named:
     return stacked
 
 
-def unstack(arrays: Named) -> Named:
+def unstack(arrays: Named, *, delete: bool = False) -> Named:
     by_layer = {}
     for name, array in arrays.items():
         if isinstance(array, dict):
-            by_layer[name] = unstack(array)
+            by_layer[name] = unstack(array, delete=delete)
         elif is_stacked(name):
             for number, part in enumerate(_apply(_split, [array], lambda axes: axes[1:])):
                 by_layer[name.replace(_STACK, f"/layers_{number}/")] = part
+            if delete:
+                array.delete()
         else:
             by_layer[name] = array
     return by_layer

@@ -20,7 +20,7 @@ from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.quantisation import is_quantised, quantise
 from unifiedqa_v2.model.sharding import sharding
 
-# For answering, kernels may instead be `Quantised`.
+# Kernels may instead be `Quantised`, for answering, or `Adapted`.
 Weights = dict[str, jax.Array]
 # Gives one slice of the named weight without reading the rest of the model.
 SliceReader = Callable[[str, tuple[slice, ...]], np.ndarray]
@@ -106,11 +106,17 @@ def storage_dtype(name: str, dtype: DTypeLike) -> np.dtype:
 def abstract_weights(
     config: T5Config, mesh: Mesh | AbstractMesh, dtype: DTypeLike = "float32"
 ) -> dict[str, jax.ShapeDtypeStruct]:
+    return abstract(weight_specs(config), mesh, dtype)
+
+
+def abstract(
+    specs: dict[str, Spec], mesh: Mesh | AbstractMesh, dtype: DTypeLike = "float32"
+) -> dict[str, jax.ShapeDtypeStruct]:
     return {
         name: jax.ShapeDtypeStruct(
             spec.shape, storage_dtype(name, dtype), sharding=sharding(mesh, *spec.axes)
         )
-        for name, spec in weight_specs(config).items()
+        for name, spec in specs.items()
     }
 
 

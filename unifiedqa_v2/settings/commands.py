@@ -13,6 +13,7 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.config import Lengths, T5Config
 from unifiedqa_v2.model.layout import Overrides
+from unifiedqa_v2.model.lora import TARGETS, Lora
 from unifiedqa_v2.settings.gin_files import Flags, Settings
 from unifiedqa_v2.storage.run_folder import RunFolder
 
@@ -120,15 +121,31 @@ def _training(flags: Flags) -> tuple[Settings, "TrainConfig"]:
         data=settings.build(Selection),
         lengths=_lengths(settings) or Lengths(),
         hyperparameters=settings.build(hyperparameters),
+        lora=_lora(settings),
         overrides=settings.build(Overrides),
     )
     return settings, _without_catalogue(config)
 
 
-def _training_classes() -> Sequence[type]:
-    from unifiedqa_v2.training import config, job, step
+def _lora(settings: Settings) -> Lora | None:
+    rank, alpha = (
+        settings.macro("LORA_RANK", int | None),
+        settings.macro("LORA_ALPHA", float | None),
+    )
+    targets = settings.macro("LORA_TARGETS", Sequence[str])
+    if rank is not None:
+        return Lora(
+            rank=rank, alpha=2.0 * rank if alpha is None else alpha, targets=targets or TARGETS
+        )
+    if alpha is not None or targets:
+        raise UserError("LORA_ALPHA and LORA_TARGETS need --lora-rank")
+    return None
 
-    return config.TrainConfig, job.Schedule, step.Hyperparameters
+
+def _training_classes() -> Sequence[type]:
+    from unifiedqa_v2.training import config, hyperparameters, job
+
+    return config.TrainConfig, job.Schedule, hyperparameters.Hyperparameters
 
 
 def _model(settings: Settings) -> str:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import difflib
+import inspect
 import os
 import re
 import types
@@ -22,6 +23,9 @@ _DEFINITION = re.compile(r"^(\w+) *=", re.MULTILINE)
 # In gin's own listing, a long value goes on in indented lines.
 _STATEMENT = re.compile(r"^([\w./]+) = (.*(?:\n .*)*)", re.MULTILINE)
 _REFERENCE = re.compile(r"%(\w+)")
+_FUNCTION = re.compile(r"@([\w./]+)")
+# The names of the functions of Optax, once gin knows them.
+_OPTAX: set[str] = set()
 
 gin.add_config_file_search_path(str(locations.GIN_DIR))
 
@@ -49,6 +53,8 @@ class Settings:
         """
         for cls in classes:
             gin.external_configurable(cls)
+        if flags.files or any("@" in binding for binding in flags.bindings):
+            _register_optax()
         gin.clear_config()
         _parse_file(base := locations.GIN_DIR / defaults)
         own = dict(_STATEMENT.findall(gin.config_str()))
@@ -91,7 +97,14 @@ class Settings:
 
     def _resolve(self, value: Any) -> Any:
         if isinstance(value, gin.config.ConfigurableReference):
-            return self._value_of(str(value).lstrip("%"))
+            if str(value).startswith("%"):
+                return self._value_of(str(value)[1:])
+            with _one_line(str(value)):
+                return (
+                    value.scoped_configurable_fn()
+                    if value.evaluate
+                    else value.scoped_configurable_fn
+                )
         if isinstance(value, dict):
             return {key: self._resolve(item) for key, item in value.items()}
         return type(value)(map(self._resolve, value)) if isinstance(value, (list, tuple)) else value
@@ -101,15 +114,45 @@ class Settings:
         statements = self._statements
         own_classes = {name.rpartition(".")[0] for name in own} - {""}
         used = {*own, *(name for name in statements if name.rpartition(".")[0] in own_classes)}
-        while new := {r for n in used for r in _REFERENCE.findall(statements.get(n, ""))} - used:
+        while new := {name for user in used for name in self._needed_by(user)} - used:
             used |= new
+        functions = {_function_of(name) for name in used} - {"", *own_classes}
         texts = (path.read_text(encoding="utf-8-sig") for path in shared)
         for_others = {*_DEFINITION.findall("\n".join(texts)), *_REFERENCE.findall(self.text)}
         in_files = (name for name in statements if "." not in name and name not in for_others)
-        for name in (*flags, *in_files):
-            if name not in used and name.rpartition(".")[0].split(".")[-1] not in own_classes:
+        called = {*map(_last_name, _FUNCTION.findall(self.text))}
+        of_optax = (n for n in statements if _function_of(n) in _OPTAX - called)
+        for name in (*flags, *in_files, *of_optax):
+            is_own = name.rpartition(".")[0].split(".")[-1] in own_classes
+            if not (name in used or is_own or _function_of(name) in functions):
                 suggestion = _suggestion(name, [*used])
                 raise UserError(f"this command does not use the gin setting {name}{suggestion}")
+
+    def _needed_by(self, name: str) -> list[str]:
+        """The macros in a statement, and the bindings of the functions that it names."""
+        value = self._statements.get(name, "")
+        called = {*map(_last_name, _FUNCTION.findall(value))}
+        bindings = (n for n in self._statements if _function_of(n) in called)
+        return [*_REFERENCE.findall(value), *bindings]
+
+
+def _last_name(selector: str) -> str:
+    """Gin takes `optax.lion` and `lion` for the same function, with or without a scope."""
+    return re.split(r"[./]", selector)[-1]
+
+
+def _function_of(binding: str) -> str:
+    return _last_name(binding.rpartition(".")[0])
+
+
+def _register_optax() -> None:
+    import optax
+
+    for module in (optax, optax.contrib):
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            if name not in _OPTAX:
+                _OPTAX.add(name)
+                gin.external_configurable(function, name, module.__name__)
 
 
 def _validate(label: str, value: Any, expected: Any) -> Any:
@@ -128,8 +171,9 @@ def _validate(label: str, value: Any, expected: Any) -> Any:
     try:
         return pydantic.TypeAdapter(expected).validate_python(value, strict=True)
     except pydantic.ValidationError as error:
-        rule = error.errors()[0]["msg"].replace("Input should", "must")
-        raise UserError(f"{label} {rule}, not {value!r}") from None
+        rules = dict.fromkeys(x["msg"].removeprefix("Input should ") for x in error.errors())
+        rule = " or ".join(rules).replace("be callable", "be a function")
+        raise UserError(f"{label} must {rule}, not {value!r:.60}") from None
 
 
 def _find(name: str) -> Path:

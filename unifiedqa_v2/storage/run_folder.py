@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import json
+import logging
+import os
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -24,10 +26,11 @@ METRICS_FILE = "metrics.jsonl"
 EVALUATIONS_FILE = "evaluations.jsonl"
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
+BEST = "best"
 # All that a run may replace. The last three are the vocabularies of T5 and of the readers.
 OWN_FILES = (
     *(MANIFEST_FILE, GIN_FILE, METRICS_FILE, EVALUATIONS_FILE, CHECKPOINTS, locks.LOCK_FILE),
-    *(LAYOUT_FILE, "spiece.model", "words.json", "vectors.npy"),
+    *(LAYOUT_FILE, BEST, "spiece.model", "words.json", "vectors.npy"),
 )
 # Inside a checkpoint, as Orbax lays it out.
 STATE = "state"
@@ -37,6 +40,24 @@ _STEP = re.compile(r"0|[1-9][0-9]*")
 _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 # The one before the newest is there in case the newest gets damaged.
 NEWEST_KEPT = 2
+# What a run of T5 that does not say otherwise was trained with.
+_UNLESS_NAMED = {
+    "template": "unifiedqa",
+    "optimizer": {
+        "name": "adafactor",
+        "state": "count int32, v float32, v_col float32, v_row float32",
+    },
+}
+
+_log = logging.getLogger(__name__)
+
+
+class Best(NamedTuple):
+    """The content of `RUN/best`. It is a file, since a bucket has no links."""
+
+    step: int
+    # The newest step, if that scored below step 0 and plain `RUN` is not to give it.
+    instead_of: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +71,10 @@ class RunFolder:
     def containing(cls, path: epath.Path) -> "RunFolder | None":
         """The run that `path` is, or is a checkpoint of."""
         run = cls(path.parent.parent if path.parent.name == CHECKPOINTS else path)
-        return run if run.exists() else None
+        if run.exists():
+            return run
+        is_best = path.name == BEST and not os.path.isdir(path)
+        return cls(path.parent) if is_best and cls(path.parent).exists() else None
 
     def exists(self) -> bool:
         manifest = self.path / MANIFEST_FILE
@@ -64,12 +88,11 @@ class RunFolder:
         return reading(self.path / name, lambda: files.read_bytes(self.path / name))
 
     def manifest(self) -> dict[str, Any]:
-        """A run that names no template was trained before there were others than UnifiedQA's."""
-        return {"template": "unifiedqa"} | read_manifest(self.path, MANIFEST)
+        return _UNLESS_NAMED | read_manifest(self.path, MANIFEST)
 
     def manifest_to_resume(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """None until there is a checkpoint. Refuses settings that would make it another run."""
-        if not (self.exists() and (before := self.manifest()) and self.saved_steps()):
+        if not (self.exists() and (before := self.manifest()) and self.trained_steps()):
             return None
         now = json.loads(json.dumps(settings))
         if changes := [*_changes("", {key: before.get(key) for key in now}, now)]:
@@ -95,6 +118,16 @@ class RunFolder:
                 files.write_whole(self.path / name, content)
 
         self._writing(write)
+
+    def begin_again(self) -> None:
+        """Step 0 is only a copy of the first weights, which a new start may have others for."""
+
+        def remove() -> None:
+            if self.saved_steps() == [0]:
+                self.name_best(None)
+                self._remove([0])
+
+        self._writing(remove)
 
     def settings(self) -> dict[str, Any]:
         """What config.gin binds, by names like `Selection.names`. Empty if it cannot be parsed."""
@@ -134,12 +167,46 @@ class RunFolder:
 
         return sorted(filter(is_complete, map(int, filter(_STEP.fullmatch, self._checkpoints()))))
 
+    def trained_steps(self) -> list[int]:
+        """Without step 0, which is saved only in case no later one beats it."""
+        return [step for step in self.saved_steps() if step]
+
     def step_at(self, path: epath.Path) -> int:
-        """Of `RUN/checkpoints/STEP`, or of the newest checkpoint of `RUN`."""
-        for step in reversed(self.saved_steps()):
-            if path in (self.path, self.path / CHECKPOINTS / str(step)):
+        """Of `RUN/checkpoints/STEP`, of `RUN/best`, or of the newest checkpoint of `RUN`."""
+        saved = self.saved_steps()
+        if path == self.path / BEST:
+            if not (best := self.best()):
+                raise UserError(f"{self} has no best step, as it has no held-out scores")
+            path = self.path / CHECKPOINTS / str(best.step)
+        if path == self.path and any(saved):
+            if (best := self.best()) and best.instead_of == saved[-1] and best.step in saved:
+                message = "Using step %d of %s, since step %d scored lower than step 0"
+                _log.info(message, best.step, self, best.instead_of)
+                return best.step
+            return saved[-1]
+        for step in saved:
+            if path == self.path / CHECKPOINTS / str(step):
                 return step
         raise UserError(f"{path} holds no complete checkpoint")
+
+    def best(self) -> Best | None:
+        path = self.path / BEST
+
+        def read() -> Best | None:
+            is_there = not os.path.isdir(path) and files.exists(path)
+            return Best(**json.loads(files.read_bytes(path))) if is_there else None
+
+        return reading(path, read, "; delete it, or name a checkpoint")
+
+    def name_best(self, best: Best | None) -> None:
+        path = self.path / BEST
+        # A folder of that name is the user's.
+        if os.path.isdir(path):
+            return
+        if best:
+            self._writing(lambda: files.write_whole(path, json.dumps(best._asdict()).encode()))
+        else:
+            path.unlink(missing_ok=True)
 
     def progress(self, step: int) -> dict[str, Any]:
         """A checkpoint's place in the data, and its arrays' `checksums`."""
@@ -156,8 +223,13 @@ class RunFolder:
             draft.rename(self.checkpoint(step))
 
     def remove_old(self, kept_steps: Collection[int]) -> None:
+        saved, best = self.saved_steps(), self.best()
+        newest = [step for step in saved[-NEWEST_KEPT:] if step]
+        self._remove({*saved} - {*newest, *kept_steps, *([best.step] if best else [])})
+
+    def _remove(self, steps: Collection[int]) -> None:
         """Each first becomes a draft, so that a kill leaves nothing that looks damaged."""
-        for step in (step for step in self.saved_steps()[:-NEWEST_KEPT] if step not in kept_steps):
+        for step in sorted(steps):
             if files.is_remote(self.path):
                 (self.checkpoint(step) / COMMIT_FILE).unlink(missing_ok=True)
             else:

@@ -69,8 +69,8 @@ def make_batch(rows: Sequence[PackedRow], shape: BatchShape) -> Batch:
     parts = []
     for number, pack in enumerate(packs):
         row_ids[number, : len(pack)] = pack
-        inputs = [[tokens for tokens, _ in rows[row]] for row in pack]
-        targets = [list(enumerate((tokens for _, tokens in rows[row]), 1)) for row in pack]
+        inputs = [[x.inputs for x in rows[row]] for row in pack]
+        targets = [list(enumerate((x.targets for x in rows[row]), 1)) for row in pack]
         parts.append(
             (
                 pack_inputs(inputs, shape.rows, shape.length),

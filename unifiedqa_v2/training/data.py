@@ -1,29 +1,25 @@
 """What a run trains on and is checked on: token caches with their rates, and held-out examples."""
 
 import dataclasses
-import functools
 import hashlib
 import heapq
 import itertools
 import logging
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-import unifiedqa_v2
-from unifiedqa_v2.answering.tokens import input_tokens
-from unifiedqa_v2.datasets import cards, mixtures
 from unifiedqa_v2.datasets.sources import Source, in_catalogue
 from unifiedqa_v2.evaluation.scorers import QuestionScorer, Scorer
 from unifiedqa_v2.model.vocabulary import Vocabulary
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.qa.templates import Template
 from unifiedqa_v2.training.config import TrainConfig
-from unifiedqa_v2.training.token_cache import TokenCache, Tokenised, open_cache
+from unifiedqa_v2.training.option_order import ShuffledOptions
+from unifiedqa_v2.training.token_cache import TokenCache
+from unifiedqa_v2.training.tokenising import Tokeniser
 
-_BLOCK_EXAMPLES = 1024
 # A tenth of a user's file is held out, if that leaves enough on both sides.
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 1000
@@ -37,6 +33,8 @@ class TrainingData:
     caches: dict[str, TokenCache]
     rates: dict[str, float]
     validation: list[tuple[Source, Scorer]]
+    # For the tasks whose options are shuffled.
+    options: dict[str, ShuffledOptions] = dataclasses.field(default_factory=dict)
 
     def targets_in_a_row(self, length: int) -> int:
         """How many target tokens go with a full row of inputs, on average."""
@@ -48,6 +46,7 @@ class TrainingData:
         """All that decides which examples a step gets."""
         return {
             name: {"tokens": cache.fingerprint, "rate": round(self.rates[name], 9)}
+            | ({"shuffled options": True} if name in self.options else {})
             for name, cache in self.caches.items()
         }
 
@@ -65,7 +64,12 @@ def load_data(config: TrainConfig, vocabulary: Vocabulary, template: Template) -
             )
     own = dataclasses.replace(config.data, names=config.validation_files, without=())
     validation = _with_scorers(own.sources(None)) or data.validation
-    return dataclasses.replace(data, validation=validation if config.schedule.eval_period else [])
+    return dataclasses.replace(
+        data,
+        # A task at a rate of 0 is only evaluated.
+        caches={name: cache for name, cache in data.caches.items() if data.rates[name]},
+        validation=validation if config.schedule.evaluates else [],
+    )
 
 
 def _from_seqio(config: TrainConfig, vocabulary: Vocabulary) -> TrainingData:
@@ -83,58 +87,22 @@ def _with_scorers(sources: list[Source]) -> list[tuple[Source, Scorer]]:
 
 
 def _from_sources(config: TrainConfig, vocabulary: Vocabulary, template: Template) -> TrainingData:
-    caches, validation = {}, config.data.prepared_sources("validation")
+    caches, options, validation = {}, {}, config.data.prepared_sources("validation")
     for source in config.data.sources("train"):
-        if not source.card and config.schedule.eval_period and not config.validation_files:
+        if not source.card and config.schedule.evaluates and not config.validation_files:
             source, held_out = _hold_out(source)
             validation += held_out
-        every_answer = bool(source.card and source.card.train_on_every_answer)
-        encoding = [every_answer, vocabulary.fingerprint, template.name, _code_fingerprint()]
-        origin = [source.fingerprint(), *encoding]
-        tokenise = functools.partial(
-            _tokenise, source, every_answer, vocabulary, template, config.lengths.inputs
-        )
-        caches[source.name] = open_cache(source.name, origin, config.lengths, tokenise)
-    sizes = {name: len(cache) for name, cache in caches.items()}
-    default = config.data.default_temperature()
-    temperature = default if config.mixing_temperature is None else config.mixing_temperature
-    rates = mixtures.rates(sizes, temperature)
-    return TrainingData(caches=caches, rates=rates, validation=_with_scorers(validation))
-
-
-def _tokenise(
-    source: Source, every_answer: bool, vocabulary: Vocabulary, template: Template, length: int
-) -> Iterator[Tokenised]:
-    _log.info("Tokenising %s", source.name)
-    examples, unlabelled = source.examples(), 0
-    while block := list(itertools.islice(examples, _BLOCK_EXAMPLES)):
-        unlabelled += sum(not example.answers for example in block)
-        rows = [(x, answer) for x in block for answer in cards.training_answers(x, every_answer)]
-        yield (
-            input_tokens([example for example, _ in rows], vocabulary, template, length),
-            vocabulary.encode([template.target_text(*row) for row in rows]),
-        )
-    if unlabelled:
-        _log.warning(
-            "%s: %d questions have no answer, and are not trained on", source.name, unlabelled
-        )
-
-
-@functools.cache
-def _code_fingerprint() -> str:
-    """Covers the code between a file and its tokens, so that no change to it meets an old cache."""
-    package = Path(unifiedqa_v2.__file__).parent
-    patterns = [
-        "answering/tokens.py",
-        "qa/encoding.py",
-        "qa/formats.py",
-        "qa/templates.py",
-        "datasets/cards.py",
-        "datasets/user_files/*.py",
-        "training/data.py",
-    ]
-    files = sorted(path for pattern in patterns for path in package.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+        tokeniser = Tokeniser(source, vocabulary, template, config.lengths, config.evidence_length)
+        caches[source.name] = cache = tokeniser.cache()
+        if config.shuffle_options and (shuffled := tokeniser.shuffled_options(cache)).count():
+            options[source.name] = shuffled
+    if config.shuffle_options:
+        counts = sum(x.count() for x in options.values()), sum(map(len, caches.values()))
+        _log.info("Shuffling the options of %d of the %d examples", *counts)
+    mixing = config.mixing.or_else(config.data.default_temperature())
+    rates = mixing.rates({name: len(cache) for name, cache in caches.items()})
+    scored = _with_scorers(validation)
+    return TrainingData(caches=caches, rates=rates, validation=scored, options=options)
 
 
 def _hold_out(source: Source) -> tuple[Source, list[Source]]:

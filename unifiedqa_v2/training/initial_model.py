@@ -12,12 +12,15 @@ from unifiedqa_v2.datasets.sources import Source, is_file
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats import hub
+from unifiedqa_v2.model.formats.run import describe_base, open_base
 from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.loading import RELEASED, open_model
+from unifiedqa_v2.model.lora import Lora
 from unifiedqa_v2.model.new_pieces import extended, with_room, with_vocabulary
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE, Vocabulary
 from unifiedqa_v2.qa.example import NO_ANSWER
 from unifiedqa_v2.qa.templates import CASED, UNIFIEDQA, Template, template_named
+from unifiedqa_v2.training.adapters import check_can_go_on
 from unifiedqa_v2.training.config import TrainConfig
 
 _log = logging.getLogger(__name__)
@@ -33,11 +36,17 @@ class InitialModel(NamedTuple):
     origin: dict[str, Any]
     # The manifest of the run to resume, if there is one.
     resumed: dict[str, Any] | None
+    # With LoRA, the frozen weights.
+    base: StoredModel | None = None
 
 
 def find_model(config: TrainConfig, *, download: bool = True) -> InitialModel:
-    origin = {"kind": "t5", "initial_checkpoint": _origin(config.initial_checkpoint)}
-    before = config.schedule.run.manifest_to_resume(origin)
+    origin: dict[str, Any] = {
+        "kind": "t5",
+        "initial_checkpoint": _origin(config.initial_checkpoint),
+    }
+    lora = {"lora": config.lora and dataclasses.asdict(config.lora)}
+    before = config.schedule.run.manifest_to_resume(origin | lora)
     stored, vocabulary_path = None, config.vocabulary_path
     if before:
         # A run that resumes has its own vocabulary and weights, and needs its first ones no more.
@@ -55,7 +64,22 @@ def find_model(config: TrainConfig, *, download: bool = True) -> InitialModel:
     vocabulary.check_fits(architecture.vocab_size)
     own = before["template"] if before else getattr(stored, "template", None)
     template = template_named(config.template or own)
-    return InitialModel(architecture, vocabulary, template, stored, origin, before)
+    initial = InitialModel(architecture, vocabulary, template, stored, origin, before)
+    return _with_base(initial, config, config.lora) if config.lora else initial
+
+
+def _with_base(initial: InitialModel, config: TrainConfig, lora: Lora) -> InitialModel:
+    if initial.resumed:
+        base, described = open_base(config.schedule.run, open_model), initial.resumed["base"]
+    elif stored := initial.stored:
+        check_can_go_on(lora, stored)
+        base = stored.adapter.base if stored.adapter else stored
+        # `uqa check` leaves the weights on the Hub, and writes no manifest.
+        described = {} if base.bytes_to_download else describe_base(base)
+    else:
+        raise UserError("LoRA adapts a trained model; name one with --model")
+    origin = initial.origin | {"lora": dataclasses.asdict(lora), "base": described}
+    return initial._replace(base=base, origin=origin)
 
 
 def fitted_to_data(initial: InitialModel, config: TrainConfig) -> InitialModel:
@@ -69,6 +93,14 @@ def fitted_to_data(initial: InitialModel, config: TrainConfig) -> InitialModel:
     if config.vocabulary_path or not template.keeps_case:
         return initial._replace(template=template)
     vocabulary = _with_characters_of(own_text, initial.vocabulary)
+    if config.lora:
+        # The embedding is frozen, so a new piece keeps the vector of the sentinel that it replaces.
+        if (missing := len(vocabulary.processor) - initial.architecture.vocab_size) > 0:
+            raise UserError(
+                f"your files have {missing} more unknown characters than the frozen embedding has "
+                "room for; train without --lora-rank, or start from a model that knows their script"
+            )
+        return initial._replace(vocabulary=vocabulary, template=template)
     return initial._replace(
         architecture=with_room(initial.architecture, vocabulary),
         vocabulary=vocabulary,

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Protocol
 
 import jax
+import numpy as np
 import pydantic
 
 from unifiedqa_v2.errors import UserError
@@ -22,9 +23,12 @@ class Schedule:
     log_period: pydantic.PositiveInt
     save_period: pydantic.PositiveInt
     kept_steps: Sequence[int]
-    # For both, 0 is never.
-    eval_period: pydantic.NonNegativeInt
+    # For both, 0 is never. None: to suit the run's length.
+    eval_period: pydantic.NonNegativeInt | None
     stall_seconds: pydantic.NonNegativeFloat
+    # How many evaluations in a row may bring no new best.
+    early_stopping: pydantic.PositiveInt | None = None
+    fall_back_to_best: bool = False
     # The first and the last, or empty.
     profile_steps: Sequence[int]
     # Every setting in force, for the run's config.gin.
@@ -42,6 +46,10 @@ class Schedule:
     def run(self) -> RunFolder:
         return RunFolder(user_path(self.model_dir))
 
+    @property
+    def evaluates(self) -> bool:
+        return self.eval_period != 0
+
 
 class State(NamedTuple):
     """Both are nested dictionaries of arrays, so that a checkpoint names no class."""
@@ -55,6 +63,9 @@ class Metrics(NamedTuple):
     gradient_norm: jax.Array
     # Whether any process asked to stop.
     stop: jax.Array
+    learning_rate: jax.Array | None = None
+    # Of which `loss` is the mean, in the shape of `StepData.tasks`.
+    terms: jax.Array | None = None
 
 
 class StepData(NamedTuple):
@@ -71,10 +82,24 @@ class StepData(NamedTuple):
     facts: Mapping[str, float]
     # In the products that its tokens need, without padding or remat. Needed with `Job.peak_flops`.
     operations: float = 0.0
+    # For each term of the loss, its task's place in `Job.tasks`, or -1 for padding.
+    tasks: np.ndarray | None = None
+
+
+class Evaluation(NamedTuple):
+    # By task. Another project's has each of its metrics, as `TASK/METRIC`.
+    scores: dict[str, float]
+    losses: dict[str, float]
+    # Of each task's first metric.
+    mean_score: float
 
 
 class Job(Protocol):
     steps: int
+    steps_in_a_pass: float
+    tasks: Sequence[str]
+    # A fingerprint of the questions that `evaluate` asks. Empty if there are none.
+    held_out: str
     # One line for the user, on the model and the batch.
     summary: str
     # Operations a second that all the devices could do at best. None: not known.
@@ -99,5 +124,4 @@ class Job(Protocol):
     def step(self, state: State, batch: Any, stop: bool) -> tuple[State, Metrics]:
         """Returns without waiting for the devices."""
 
-    def evaluate(self, state: State) -> dict[str, float]:
-        """Held-out scores by name; none if nothing is held out."""
+    def evaluate(self, state: State) -> Evaluation: ...

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import jax
+import numpy as np
 from etils import epath
 
 from unifiedqa_v2.errors import Interrupted, Outage, UserError
@@ -21,11 +22,16 @@ from unifiedqa_v2.storage import outputs, scratch
 from unifiedqa_v2.storage.files import is_remote
 from unifiedqa_v2.storage.retries import pauses
 from unifiedqa_v2.storage.run_folder import GIN_FILE, MANIFEST, OWN_FILES
+from unifiedqa_v2.training import outcome
 from unifiedqa_v2.training.clock import Clock
-from unifiedqa_v2.training.job import Job, Metrics, Schedule, State, StepData
+from unifiedqa_v2.training.job import Evaluation, Job, Metrics, Schedule, State, StepData
 from unifiedqa_v2.training.profile import Profile
+from unifiedqa_v2.training.progress import Progress
 from unifiedqa_v2.training.records import Records
-from unifiedqa_v2.training.saving import Progress, Saver, is_finite
+from unifiedqa_v2.training.saving import Saver, is_finite
+from unifiedqa_v2.training.standings import Standing, best_of, evaluations_since_best
+
+_MOST_EVALUATIONS_OF_A_SHORT_RUN, _LONGEST_EVAL_PERIOD = 10, 1000
 
 _Job = TypeVar("_Job", bound=Job)
 _log = logging.getLogger(__name__)
@@ -37,6 +43,8 @@ def train(make_job: Callable[[], _Job], schedule: Schedule) -> _Job:
     outputs.check_manifest(run.path, MANIFEST, OWN_FILES)
     startup.start()
     job = make_job()
+    if schedule.early_stopping and not job.held_out:
+        raise UserError("EARLY_STOPPING needs held-out questions; name some with --validation")
     with contextlib.ExitStack() as stack:
         on_cpu = jax.default_backend() == "cpu"
         stack.enter_context(watchdog.watching(schedule.stall_seconds, on_cpu=on_cpu))
@@ -46,11 +54,16 @@ def train(make_job: Callable[[], _Job], schedule: Schedule) -> _Job:
         resumes = hosts.together(lambda: run.manifest_to_resume(job.manifest))
         kept = sorted({*schedule.kept_steps, *(run.kept_steps() if resumes else ())})
 
-        saver = Saver(run, kept)
+        saver = Saver(run, kept, schedule.fall_back_to_best)
         state, progress = saver.restore(job.abstract_state) or (None, Progress())
-        if progress.step >= job.steps:
-            _log.info("%s is already at step %d, and stays as it is", run, progress.step)
+        if job.held_out and job.held_out != progress.held_out:
+            progress.held_out, progress.standings = job.held_out, []
+        if progress.step >= job.steps or _has_stalled(schedule, progress):
+            why = "is already" if progress.step >= job.steps else "stopped early"
+            _log.info("%s %s at step %d, and stays as it is", run, why, progress.step)
             return job
+        if not state:
+            hosts.lead_does(run.begin_again)
         manifest = job.manifest | {"kept_steps": kept}
         files = job.files | {GIN_FILE: schedule.gin_text.encode()}
         hosts.lead_does(lambda: run.describe(manifest, files, progress.step))
@@ -76,6 +89,16 @@ def _check_hosts_agree(job: Job, run: epath.Path) -> None:
         time.sleep(pause or 0)
 
 
+def _has_stalled(schedule: Schedule, progress: Progress) -> bool:
+    return evaluations_since_best(progress.standings) >= (schedule.early_stopping or math.inf)
+
+
+def _eval_period(schedule: Schedule, job: Job) -> int:
+    """Unless it is set: after each pass, in which a tenth of a file's questions costs little."""
+    usual = math.ceil(max(job.steps_in_a_pass, job.steps / _MOST_EVALUATIONS_OF_A_SHORT_RUN))
+    return schedule.eval_period or min(usual, _LONGEST_EVAL_PERIOD)
+
+
 @dataclasses.dataclass
 class _Trainer:
     job: Job
@@ -96,21 +119,31 @@ class _Trainer:
         _log.info("%s at step %d of %d: %s", verb, first, job.steps, job.summary)
         if (chosen := self.schedule.profile_steps) and chosen[0] > job.steps:
             _log.warning("PROFILE_STEPS starts after the last step, so there will be no profile")
-        if first == 0:
+        if first == 0 and job.held_out:
             self._evaluate()
+            self._save(wait=False)
         bar = progress_bar("Training", job.steps, done=first, shown=bool(self.records))
         with _catching_signals() as caught, bar as show, contextlib.closing(self.profile):
             self._take_steps(caught, show)
         if self.progress.step < job.steps:
-            message = f"stopped and saved at step {self.progress.step}; the same command resumes"
-            raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
-        if self.records and len(entries := self.records.evaluations()) > 1:
-            _log.info("%s", _before_and_after(entries[0]["scores"], entries[-1]["scores"]))
-        _log.info("Saved step %d in %s", self.progress.step, self.schedule.model_dir)
+            if not _has_stalled(self.schedule, self.progress):
+                message = (
+                    f"stopped and saved at step {self.progress.step}; the same command resumes"
+                )
+                raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
+            _log.info("Stopping early: no new best in %d evaluations", self.schedule.early_stopping)
+        if self.records:
+            if len(entries := self.records.evaluations()) > 1:
+                best = best_of(self.progress.standings)
+                _log.info("%s", outcome.score_table(entries, best.step if best else None))
+            _log.info("%s", outcome.step_to_use(self.schedule, self.progress))
 
     def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
         job, schedule, saver = self.job, self.schedule, self.saver
-        steps = range(self.progress.step + 1, job.steps + 1)
+        steps, eval_period = (
+            range(self.progress.step + 1, job.steps + 1),
+            _eval_period(schedule, job),
+        )
         pending: list[tuple[StepData, Metrics]] = []
         batches = self.clock.waiting_for(job.batches(self.progress.position))
         for step, data in zip(steps, batches, strict=False):
@@ -125,59 +158,75 @@ class _Trainer:
             saver.advance()
 
             last = step == job.steps
-            evaluate = last or bool(schedule.eval_period and step % schedule.eval_period == 0)
+            evaluate = bool(job.held_out) and (last or step % eval_period == 0)
             needed = last or step in saver.kept_steps
             save = needed or step % schedule.save_period == 0 or bool(saver.failure)
-            edge, stop = self.profile.has_edge_after(step), False
+            edge, stop, line = self.profile.has_edge_after(step), False, None
             # The host stays a step ahead, so that the devices never wait for it.
             while len(pending) > (0 if evaluate or save or edge or stop else 1):
-                stop |= self._account(*pending.pop(0), show)
+                stop |= self._account(*(taken := pending.pop(0)), show)
+                if evaluate and not pending:
+                    line = self._take_line(*taken)
+                elif self.progress.step % schedule.log_period == 0 or (last and not pending):
+                    self._write(self._take_line(*taken))
             with self.clock.paused():
                 if edge:
                     self.profile.stop()
                 if (evaluate or save or stop) and not is_finite(self.state):
                     raise self._not_finite("its weights")
-                if evaluate:
-                    self._evaluate()
-                if save or stop:
-                    flush = self.records.flush if self.records else lambda: None
-                    saver.save(job.to_stored(self.state), self.progress, flush, wait=needed or stop)
+                if line:
+                    self._write(line, self._evaluate())
+                    needed |= best_of(self.progress.standings) == self.progress.standings[-1]
+                    stop |= _has_stalled(schedule, self.progress)
+                if save or needed or stop:
+                    self._save(wait=needed or stop)
             if stop:
                 return
 
     def _account(self, data: StepData, metrics: Metrics, show: Callable[[int, str], None]) -> bool:
-        """Waits for a step and records it. Gives whether any process asked to stop."""
-        loss, gradient_norm, stop = (value.item() for value in jax.device_get(metrics))
-        progress = self.progress
-        progress.step += 1
+        """Waits for a step and counts it. Gives whether any process asked to stop."""
+        metrics = jax.device_get(metrics)
+        loss, gradient_norm = metrics.loss.item(), metrics.gradient_norm.item()
+        self.progress.step += 1
         if not math.isfinite(loss + gradient_norm):
             raise self._not_finite(f"loss {loss}, gradient norm {gradient_norm}")
-        progress.position = data.following
-        progress.summed_loss += loss * data.loss_terms
-        progress.loss_terms += data.loss_terms
-        mean_loss = progress.summed_loss / progress.loss_terms
+        self.progress.add(data, metrics, self.job.tasks)
         self.clock.count(data)
-        pace, note = self.clock.read()
-        show(progress.step, f"loss {mean_loss:.3f}  {note}")
-        if progress.step % self.schedule.log_period == 0 or progress.step == self.job.steps:
-            line = {"loss": mean_loss, **pace, "gradient_norm": gradient_norm}
-            if self.records:
-                self.records.add_metrics(progress.step, {**line, **data.facts})
-            progress.summed_loss, progress.loss_terms = 0.0, 0
-            self.clock.restart()
-        return stop
+        show(self.progress.step, f"loss {self.progress.mean_loss:.3f}  {self.clock.read()[1]}")
+        return metrics.stop.item()
 
-    def _evaluate(self) -> None:
-        if not self.schedule.eval_period:
-            return
+    def _take_line(self, data: StepData, metrics: Metrics) -> dict[str, float]:
+        of_step = {"gradient_norm": metrics.gradient_norm, "learning_rate": metrics.learning_rate}
+        line = self.progress.take_losses() | self.clock.read()[0]
+        self.clock.restart()
+        return (
+            line | {name: x.item() for name, x in of_step.items() if x is not None} | {**data.facts}
+        )
+
+    def _write(self, line: Mapping[str, float], held_out: Evaluation | None = None) -> None:
+        if self.records:
+            self.records.add_metrics(self.progress.step, line, held_out)
+
+    def _evaluate(self) -> Evaluation:
         # Or a save that is nearly done would stay incomplete all through the evaluation.
         self.saver.advance(wait=True)
-        watchdog.report(f"evaluating step {self.progress.step}")
-        scores = self.job.evaluate(self.state)
-        if scores and self.records:
-            listed = ", ".join(f"{name} {score:.1f}" for name, score in scores.items())
-            _log.info("Held out at step %d: %s", self.progress.step, listed)
-            self.records.add_evaluation(self.progress.step, scores)
+        step = self.progress.step
+        watchdog.report(f"evaluating step {step}")
+        found = self.job.evaluate(self.state)
+        # The lead's figures, so that all processes save and stop alike.
+        own = [found.mean_score, statistics.fmean(found.losses.values() or [0.0])]
+        self.progress.standings.append(
+            Standing(step, *hosts.gather(np.array(own, np.float32))[0].tolist())
+        )
+        if self.records:
+            listed = ", ".join(f"{name} {score:.1f}" for name, score in found.scores.items())
+            _log.info("Held out at step %d: %s", step, listed)
+            self.records.add_evaluation(step, found)
+        return found
+
+    def _save(self, *, wait: bool) -> None:
+        flush = self.records.flush if self.records else lambda: None
+        self.saver.save(self.job.to_stored(self.state), self.progress, flush, wait=wait)
 
     def _not_finite(self, what: str) -> UserError:
         self.saver.advance(wait=True)  # The one on its way to the disk is good.
@@ -185,16 +234,6 @@ class _Trainer:
             f"step {self.progress.step} is not finite ({what}); "
             "stopped, with the checkpoints before it kept as they are"
         )
-
-
-def _before_and_after(before: Mapping[str, float], after: Mapping[str, float]) -> str:
-    rows = [(name, before[name], score) for name, score in after.items() if name in before]
-    if len(rows) > 1:
-        _, olds, news = zip(*rows, strict=True)
-        rows.append(("mean", statistics.fmean(olds), statistics.fmean(news)))
-    width = max(len(name) for name in ["held out", *after])
-    lines = [f"{name:<{width}}  {old:6.1f}  {new:6.1f}" for name, old, new in rows]
-    return "\n".join([f"{'held out':<{width}}  before   after", *lines])
 
 
 @contextlib.contextmanager

@@ -1,5 +1,8 @@
 """Any Optax transformation, with its whole state in a form that a checkpoint can hold."""
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,71 +11,120 @@ import optax
 from flax import traverse_util
 from jax.sharding import PartitionSpec
 
+from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.model.stacks import is_stacked, stack, unstack
 from unifiedqa_v2.model.weights import Weights
 
 # Nested dictionaries of arrays. `count` is the number of updates so far.
 OptimizerState = dict[str, Any]
+# With averaging, a run's weights are the average, and the state holds those that it trains.
+_UNAVERAGED = "unaveraged"
 
 
 class Optimizer:
     """The transformation always sees one layer's arrays, so stacking them changes no result."""
 
     def __init__(
-        self, transformation: optax.GradientTransformation, *, per_array: bool = False
+        self,
+        make: Callable[..., optax.GradientTransformation],
+        schedule: optax.Schedule,
+        *,
+        name: str = "",
+        per_array: bool = False,
+        averaging: float = 0.0,
     ) -> None:
-        """`per_array` promises that no array's update depends on another array, or on its name.
+        """`make` gets each step's `learning_rate` as a number, so no schedule adds to the state.
 
+        `per_array` promises that no array's update depends on another array, or on its name.
         Then a stack of layers is updated in one piece, and need not be taken apart.
         """
-        self._transformation = transformation
-        self._per_array = per_array
+        self._make, self.schedule, self.name = make, schedule, name
+        self._per_array, self._averaging = per_array, averaging
+
+    def describe(self) -> dict[str, Any]:
+        """What a checkpoint's state depends on. Also finds a transformation that cannot be used."""
+        weights = {"kernel": jax.ShapeDtypeStruct((128, 128), jnp.float32)}
+        try:
+            state = jax.eval_shape(self.init, weights)
+            jax.eval_shape(self.update, weights, weights, state)
+        # A user's function may raise anything.
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(f"OPTIMIZER or LEARNING_RATE cannot be used: {cause}") from None
+        arrays = traverse_util.flatten_dict(state, sep="/").items()
+        fields = (f"{path.removesuffix('/kernel')} {array.dtype}" for path, array in arrays)
+        return {"name": self.name, "state": ", ".join(sorted(fields))}
+
+    def bytes_per_parameter(self, trainable: Any) -> int:
+        """Of the state, for abstract weights. Adafactor's rounds to 0."""
+        state = jax.tree.leaves(jax.eval_shape(self.init, trainable))
+        parameters = sum(math.prod(weight.shape) for weight in trainable.values())
+        return round(sum(array.size * array.dtype.itemsize for array in state) / parameters)
 
     def init(self, trainable: Weights) -> OptimizerState:
         """For weights that are not stacked."""
-        return _by_name(self._transformation.init(trainable), count=jnp.int32(0))
+        count = jnp.int32(0)
+        state = _by_name(self._at(count).init(trainable), count=count)
+        return state | ({_UNAVERAGED: jax.tree.map(jnp.copy, trainable)} if self._averaging else {})
+
+    def trained(self, weights: Weights, state: OptimizerState) -> Weights:
+        """Where the gradient is taken."""
+        return state.get(_UNAVERAGED, weights)
 
     def update(
         self, weights: Weights, gradients: Weights, state: OptimizerState
     ) -> tuple[Weights, OptimizerState]:
-        """A weight that has no gradient stays as it is."""
-        trainable = {name: weights[name] for name in gradients}
+        before, count = self.trained(weights, state), state["count"]
+        state = {field: arrays for field, arrays in state.items() if field != _UNAVERAGED}
+        update = functools.partial(self._update, self._at(count))
         if not any(map(is_stacked, gradients)):
-            trained, state = self._update(trainable, gradients, state)
+            trained, state = update(before, gradients, state)
         elif self._per_array:
-            trained, state = self._update_stacks(trainable, gradients, state)
+            trained, state = _update_stacks(update, before, gradients, state)
         else:
-            trained, state = map(stack, self._update(*map(unstack, (trainable, gradients, state))))
-        return weights | trained, state
+            trained, state = map(stack, update(*map(unstack, (before, gradients, state))))
+        if not self._averaging:
+            return trained, state
+        # The decay grows to its setting, so that a short run is not mostly its start.
+        decay = jnp.minimum(self._averaging, (1 + count) / (10 + count))
+        averaged: Any = optax.incremental_update(trained, weights, 1 - decay)
+        return averaged, state | {_UNAVERAGED: trained}
 
+    def _at(self, count: jax.Array) -> optax.GradientTransformation:
+        return self._make(learning_rate=self.schedule(count))
+
+    @staticmethod
     def _update(
-        self, weights: Weights, gradients: Weights, state: OptimizerState
+        transformation: optax.GradientTransformation,
+        weights: Weights,
+        gradients: Weights,
+        state: OptimizerState,
     ) -> tuple[Weights, OptimizerState]:
         stored = traverse_util.flatten_dict(state)
-        shapes = jax.eval_shape(self._transformation.init, weights)
+        shapes = jax.eval_shape(transformation.init, weights)
         before = jax.tree.map_with_path(lambda path, _: stored[_name(path)], shapes)
-        updates, after = self._transformation.update(gradients, before, weights)
+        updates, after = transformation.update(gradients, before, weights)
         trained: Any = optax.apply_updates(weights, updates)
         return trained, _by_name(after, count=state["count"] + 1)
 
-    def _update_stacks(
-        self, weights: Weights, gradients: Weights, state: OptimizerState
-    ) -> tuple[Weights, OptimizerState]:
-        before = traverse_util.flatten_dict(state)
-        trained: Weights = {}
-        after: dict[Any, Any] = {}
-        for name, weight in weights.items():
-            # Counts belong to no weight. They are the same for every layer.
-            axes: dict[Any, int | None] = {path: 0 for path in before if path[-1] == name}
-            axes |= {path: None for path in before if path[-1] not in weights}
-            own = traverse_util.unflatten_dict({path: before[path] for path in axes})
-            update, own_axes = self._update, traverse_util.unflatten_dict(axes)
-            if is_stacked(name):
-                update = jax.vmap(update, (0, 0, own_axes), (0, own_axes))
-            updated, own = update({name: weight}, {name: gradients[name]}, own)
-            trained |= updated
-            after |= traverse_util.flatten_dict(own)
-        return trained, traverse_util.unflatten_dict(after)
+
+def _update_stacks(
+    update: Callable, weights: Weights, gradients: Weights, state: OptimizerState
+) -> tuple[Weights, OptimizerState]:
+    before = traverse_util.flatten_dict(state)
+    trained: Weights = {}
+    after: dict[Any, Any] = {}
+    for name, weight in weights.items():
+        # Counts belong to no weight. They are the same for every layer.
+        axes: dict[Any, int | None] = {path: 0 for path in before if path[-1] == name}
+        axes |= {path: None for path in before if path[-1] not in weights}
+        own = traverse_util.unflatten_dict({path: before[path] for path in axes})
+        own_axes = traverse_util.unflatten_dict(axes)
+        apply = jax.vmap(update, (0, 0, own_axes), (0, own_axes)) if is_stacked(name) else update
+        updated, own = apply({name: weight}, {name: gradients[name]}, own)
+        trained |= updated
+        after |= traverse_util.flatten_dict(own)
+    return trained, traverse_util.unflatten_dict(after)
 
 
 def shard_like_weights(state: OptimizerState, weights: Any, replicated: Any) -> OptimizerState:

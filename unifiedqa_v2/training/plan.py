@@ -16,7 +16,13 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.inference.footprint import working_bytes
 from unifiedqa_v2.model.chips import Chip
 from unifiedqa_v2.model.config import T5Config
-from unifiedqa_v2.model.costs import TARGET_TOKENS_IN_A_ROW, Cost, step_operations, training_cost
+from unifiedqa_v2.model.costs import (
+    TARGET_TOKENS_IN_A_ROW,
+    Cost,
+    Trained,
+    step_operations,
+    training_cost,
+)
 from unifiedqa_v2.model.devices import USABLE_MEMORY, Machine
 from unifiedqa_v2.model.layout import inference_layout, training_layout
 from unifiedqa_v2.model.quantisation import is_quantised
@@ -26,6 +32,7 @@ from unifiedqa_v2.training.batches import fit_shape, make_batch
 from unifiedqa_v2.training.compilers import absent_gpus, without_cache
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.step import TrainStep
+from unifiedqa_v2.training.stream import Segment
 
 MOST_DEVICES = 4096
 # More devices help if some number of them would be this many times as fast.
@@ -53,7 +60,7 @@ def planned_machine(chip: Chip, devices: int, slices: int | None = None) -> Mach
 class Plan:
     """Compiling needs as many devices as the machine has. They may be virtual."""
 
-    def __init__(self, run: TrainConfig, machine: Machine) -> None:
+    def __init__(self, run: TrainConfig, machine: Machine, trained: Trained | None = None) -> None:
         assert run.architecture and run.batch_size and machine.chip
         self.run, self.machine, self.chip = run, machine, machine.chip
         self.config: T5Config = run.architecture
@@ -62,8 +69,11 @@ class Plan:
             "length": run.lengths.inputs,
             "targets": TARGET_TOKENS_IN_A_ROW,
         }
-        self.layout = training_layout(self.config, machine, run.overrides, **self.batch)
-        self.cost = training_cost(self.config, machine, self.layout, **self.batch)
+        self.trained = trained or run.trained(self.config)
+        self.layout = training_layout(
+            self.config, machine, run.overrides, self.trained, **self.batch
+        )
+        self.cost = training_cost(self.config, machine, self.layout, self.trained, **self.batch)
 
     def timing(self, utilisation: float | None = None) -> Cost:
         """`utilisation` replaces the estimate of all but the communication."""
@@ -74,7 +84,7 @@ class Plan:
         )
 
     def seconds_at_peak(self) -> float:
-        operations = step_operations(self.config, **self.batch)
+        operations = step_operations(self.config, self.trained, **self.batch)
         return operations / (self.machine.devices * self.chip.peak_flops)
 
     def enough_devices(self, utilisation: float | None = None) -> int:
@@ -87,7 +97,8 @@ class Plan:
             machine = planned_machine(chip, devices)
             # The user's settings may not divide this many devices.
             with contextlib.suppress(UserError):
-                other = Plan(self.run, dataclasses.replace(machine, platform=self.machine.platform))
+                machine = dataclasses.replace(machine, platform=self.machine.platform)
+                other = Plan(self.run, machine, self.trained)
                 if other.cost.memory_bytes <= machine.device_bytes:
                     seconds.setdefault(devices, other.timing(utilisation).seconds)
         enough = WORTHWHILE_SPEED_UP * min(seconds.values())
@@ -120,8 +131,11 @@ class Plan:
     def _compile(self, devices: Sequence[jax.Device]) -> jax.stages.Compiled:
         layout, rows, length = self.layout, self.batch["rows"], self.batch["length"]
         mesh = make_mesh(layout.mesh, devices)
-        step = TrainStep(self.config, layout.execution, self.run.hyperparameters, mesh)
-        typical = [[(np.ones(length, int), np.ones(self.batch["targets"], int))]] * rows
+        run = self.run
+        step = TrainStep(
+            self.config, layout.execution, run.hyperparameters, mesh, steps=run.steps, lora=run.lora
+        )
+        typical = [[Segment(np.ones(length, int), np.ones(self.batch["targets"], int))]] * rows
         shards = layout.mesh.batch_shards
         shape = fit_shape([typical], length=length, microbatches=layout.microbatches, shards=shards)
         placement = sharding(mesh, None, "batch")
@@ -130,7 +144,7 @@ class Plan:
             make_batch(typical, shape),
         )
         with jax.set_mesh(mesh):
-            return step.jitted.lower(step.abstract_state, batch, 0).compile()
+            return step.jitted.lower(step.abstract_state, batch, 0, step.abstract_frozen).compile()
 
 
 def peak_bytes(compiled: jax.stages.Compiled) -> int:

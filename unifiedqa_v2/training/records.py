@@ -22,6 +22,7 @@ from tensorboardX.record_writer import masked_crc32c
 from unifiedqa_v2.storage.files import is_remote, write_whole
 from unifiedqa_v2.storage.retries import cause_of
 from unifiedqa_v2.storage.run_folder import EVALUATIONS_FILE, METRICS_FILE, TENSORBOARD, RunFolder
+from unifiedqa_v2.training.job import Evaluation
 
 _SECONDS_BETWEEN_UPLOADS = 60
 # Short enough to leave a preempted machine the time to finish its checkpoint.
@@ -41,13 +42,19 @@ class Records:
         self._events = _GrowingFile(run.path / TENSORBOARD / name, lambda: _first_events(step))
         self._files = (self._metrics, self._evaluations, self._events)
 
-    def add_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
-        self._metrics.add(_line({"step": step, **metrics}))
+    def add_metrics(
+        self, step: int, metrics: Mapping[str, float], held_out: Evaluation | None = None
+    ) -> None:
+        losses = held_out.losses if held_out else {}
+        validation = {f"validation_loss/{task}": loss for task, loss in losses.items()}
+        self._metrics.add(_line({"step": step, **metrics, **validation}))
         self._add_events(step, "train", metrics)
 
-    def add_evaluation(self, step: int, scores: Mapping[str, float]) -> None:
-        self._evaluations.add(_line({"step": step, "scores": scores}))
+    def add_evaluation(self, step: int, evaluation: Evaluation) -> None:
+        scores, losses, _ = evaluation
+        self._evaluations.add(_line({"step": step, "scores": scores, "losses": losses}))
         self._add_events(step, "validation", scores)
+        self._add_events(step, "validation_loss", losses)
 
     def evaluations(self) -> list[dict[str, Any]]:
         return [*map(json.loads, self._evaluations.content().splitlines())]

@@ -28,28 +28,22 @@ from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.storage.damage import check_reachable, reading
 from unifiedqa_v2.storage.retries import cause_of, pauses
 from unifiedqa_v2.storage.run_folder import STATE, RunFolder, checksum
+from unifiedqa_v2.training import standings
 from unifiedqa_v2.training.job import State
+from unifiedqa_v2.training.progress import Progress
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass
-class Progress:
-    """All that a run needs to go on, besides its weights and optimiser."""
-
-    step: int = 0
-    position: Sequence[int] = ()
-    # Since the last line of metrics, so that a resumed run writes the same next line.
-    summed_loss: float = 0.0
-    loss_terms: int = 0
 
 
 class Saver:
     """Every process makes the same calls, and gets the same results or the same error."""
 
-    def __init__(self, run: RunFolder, kept_steps: Collection[int]) -> None:
+    def __init__(
+        self, run: RunFolder, kept_steps: Collection[int], fall_back: bool = False
+    ) -> None:
         self.run = run
         self.kept_steps = kept_steps
+        self._fall_back = fall_back
         # Why the last save failed, if it did: in any process, and in this one.
         self.failure = self.own_failure = ""
         self._writer = _tree_handler()
@@ -58,7 +52,7 @@ class Saver:
 
     def restore(self, abstract: State) -> tuple[State, Progress] | None:
         """The newest checkpoint that is whole. Damaged ones are set aside, never deleted."""
-        steps, restored = hosts.together(self.run.saved_steps), None
+        steps, restored = hosts.together(self.run.trained_steps), None
         if not hosts.all_equal(steps):
             raise Outage(f"the processes do not all see the same checkpoints in {self.run}")
         damaged: list[int] = []
@@ -72,6 +66,11 @@ class Saver:
         hosts.lead_does(lambda: self.run.set_aside(damaged))
         if damaged:
             _log.warning("Moved what is damaged to %s", self.run.path / "damaged")
+        if restored and (progress := restored[1]).standings:
+            saved = hosts.together(self.run.saved_steps)
+            progress.standings = standings.without_lost(progress.standings, saved)
+            # The last process may have been killed before it got to this.
+            hosts.lead_does(lambda: self._name_the_best(progress.standings))
         return restored
 
     def save(
@@ -132,9 +131,14 @@ class Saver:
         flush_records()
         self.run.complete(described["step"], described)
         try:
+            self._name_the_best(described["standings"])
             self.run.remove_old(self.kept_steps)
         except Exception as error:
             _log.warning("Old checkpoints stay in %s for now: %s", self.run, cause_of(error))
+
+    def _name_the_best(self, so_far: Sequence[standings.Standing]) -> None:
+        if so_far:
+            self.run.name_best(standings.to_name(so_far, self.run.saved_steps(), self._fall_back))
 
     def _read_twice(self, step: int, abstract: State) -> tuple[State, Progress] | None:
         """Damage shows both times. A fault on the way from the storage does not."""

@@ -14,7 +14,6 @@ import seqio
 import tensorflow as tf
 from etils import epath
 
-from unifiedqa_v2.datasets import mixtures
 from unifiedqa_v2.datasets.interop.source import PreparedSource
 from unifiedqa_v2.datasets.sources import in_catalogue
 from unifiedqa_v2.errors import UserError
@@ -53,9 +52,9 @@ def seqio_data(
         _log.info("Reading %s", task.name)
         caches[task.name] = open_cache(task.name, origin, config.lengths, blocks)
     rates = {task.name: rate / sum(tasks.values()) for task, rate in tasks.items()}
-    if config.mixing_temperature is not None:
-        rates = mixtures.rates({n: len(c) for n, c in caches.items()}, config.mixing_temperature)
-    evaluated = tasks if config.schedule.eval_period and not config.validation_files else ()
+    if config.mixing.is_set:
+        rates = config.mixing.rates({name: len(cache) for name, cache in caches.items()})
+    evaluated = tasks if config.schedule.evaluates and not config.validation_files else ()
     scorers = [
         SeqioScorer(task, "validation", config.lengths)
         for task in evaluated

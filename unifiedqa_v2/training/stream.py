@@ -7,20 +7,30 @@ out the same rows, none is dropped, and three numbers say where a run stands.
 import functools
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grain
 import numpy as np
 
 from unifiedqa_v2.model.packing import CHUNK_LENGTH, best_fit
+from unifiedqa_v2.training.option_order import ShuffledOptions
 from unifiedqa_v2.training.shuffling import shuffled_passes
 from unifiedqa_v2.training.token_cache import TokenCache
 
 _BUFFER_EXAMPLES = 4096
 _BALANCED_ROWS = 1024
 
-# The input and target tokens of each example in one row.
-PackedRow = list[tuple[np.ndarray, np.ndarray]]
+
+class Segment(NamedTuple):
+    """The tokens of one example in a row."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    # Its cache's place among the stream's.
+    task: int = 0
+
+
+PackedRow = list[Segment]
 
 
 class Position(NamedTuple):
@@ -40,7 +50,10 @@ class RowStream:
         rows: int,
         length: int,
         seed: int,
+        options: Sequence[ShuffledOptions | None] = (),
     ) -> None:
+        self.caches = caches
+        self.options = options or [None] * len(caches)
         self.rows = rows
         self.length = length
         self.seed = seed
@@ -48,10 +61,10 @@ class RowStream:
         self.buffer_size = min(_BUFFER_EXAMPLES, sum(map(len, caches)))
         seeds = np.random.SeedSequence(seed).generate_state(len(caches)).tolist()
         tasks = [
-            shuffled_passes(len(cache), task_seed).map(cache.__getitem__)
-            for cache, task_seed in zip(caches, seeds, strict=True)
+            shuffled_passes(len(cache), task_seed).map(lambda index, task=task: (task, index))
+            for task, (cache, task_seed) in enumerate(zip(caches, seeds, strict=True))
         ]
-        self.examples = grain.MapDataset.mix(tasks, rates)
+        self.drawn: Any = grain.MapDataset.mix(tasks, rates)
         self.buffer = functools.lru_cache(maxsize=2)(self._pack_buffer)
         self.group_steps = max(1, min(_BALANCED_ROWS, len(self.buffer(0))) // rows)
 
@@ -80,14 +93,23 @@ class RowStream:
     def _pack_buffer(self, buffer: int) -> list[PackedRow]:
         rng = np.random.default_rng([self.seed, buffer])
         drawn = buffer * self.buffer_size + rng.permutation(self.buffer_size)
-        examples = [self.examples[index] for index in drawn.tolist()]
-        rows = best_fit(np.array([len(inputs) for inputs, _ in examples]), lambda _: self.length)
+        # Its own generator, so that shuffling options leaves the order of examples as it is.
+        of_options = np.random.default_rng([self.seed, buffer, 1])
+        examples = [self._segment(place, of_options) for place in drawn.tolist()]
+        rows = best_fit(np.array([len(x.inputs) for x in examples]), lambda _: self.length)
         rng.shuffle(rows)
         return [[examples[index] for index in row] for row in rows]
 
+    def _segment(self, place: int, rng: np.random.Generator) -> Segment:
+        task, index = self.drawn[place]
+        tokens = self.caches[task][index]
+        if options := self.options[task]:
+            tokens = options.shuffle(index, *tokens, rng)
+        return Segment(*tokens, task)
+
 
 def chunks_needed(row: PackedRow, chunk_length: int = CHUNK_LENGTH) -> int:
-    return -(-sum(len(target) for _, target in row) // chunk_length)
+    return -(-sum(len(segment.targets) for segment in row) // chunk_length)
 
 
 def balance(needs: Sequence[int], groups: int, size: int) -> tuple[list[list[int]], int]:

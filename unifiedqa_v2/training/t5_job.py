@@ -14,19 +14,21 @@ from unifiedqa_v2.model import devices
 from unifiedqa_v2.model.attention_trial import with_proven_attention
 from unifiedqa_v2.model.config import MIXED
 from unifiedqa_v2.model.costs import training_cost
+from unifiedqa_v2.model.formats.stored import StoredModel
 from unifiedqa_v2.model.layout import Overrides, training_layout
 from unifiedqa_v2.model.sharding import distribute, make_mesh
-from unifiedqa_v2.model.stacks import unstack
+from unifiedqa_v2.model.stacks import stack, unstack
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
-from unifiedqa_v2.model.weights import count_parameters, random_weights
+from unifiedqa_v2.model.weights import Weights, count_parameters, random_weights
 from unifiedqa_v2.storage import files
 from unifiedqa_v2.storage.damage import reading
 from unifiedqa_v2.storage.run_folder import LAYOUT_FILE, RunFolder
+from unifiedqa_v2.training.adapters import first_adapters
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import TrainingData, load_data
 from unifiedqa_v2.training.feed import feed
 from unifiedqa_v2.training.initial_model import InitialModel, find_model, fitted_to_data
-from unifiedqa_v2.training.job import Metrics, State, StepData
+from unifiedqa_v2.training.job import Evaluation, Metrics, State, StepData
 from unifiedqa_v2.training.step import Batch, TrainStep
 from unifiedqa_v2.training.stream import Position, RowStream
 from unifiedqa_v2.training.validation import Validation
@@ -51,16 +53,28 @@ class T5Job:
             config.data.sources("train")  # A wrong name should not wait for a model to download.
         self.config = config
         initial = initial or fitted_to_data(find_model(config), config)
-        self.architecture, self.vocabulary, self.template, self.initial, origin, before = initial
+        (
+            self.architecture,
+            self.vocabulary,
+            self.template,
+            self.initial,
+            origin,
+            before,
+            self.base,
+        ) = initial
+        self.trained = trained = config.trained(self.architecture)
         self.data = data or load_data(config, self.vocabulary, self.template)
         self.validation = Validation(self.data.validation, config.eval_examples)
+        self.held_out = self.validation.fingerprint
+        self.tasks: Sequence[str] = [*self.data.caches]
 
         self.machine = machine = devices.Machine.of(jax.devices())
         length = config.lengths.inputs
         data_rows = sum(len(cache.tokens) for cache in self.data.caches.values()) / length
         suitable_rows = before["batch_size"] if before else _suitable_rows(data_rows, machine)
         self.rows = config.batch_size or suitable_rows
-        self.steps = config.steps or _suitable_steps(data_rows / self.rows)
+        self.steps_in_a_pass = data_rows / self.rows
+        self.steps = config.steps or _suitable_steps(self.steps_in_a_pass)
         overrides = config.overrides
         if machine.platform == "cpu":
             is_short = self.rows * self.steps <= _ROWS_OF_A_SHORT_RUN
@@ -72,16 +86,24 @@ class T5Job:
         )
         self.attention_trial = trial
         batch = {"rows": self.rows, "length": length, "targets": self.data.targets_in_a_row(length)}
-        self.layout = training_layout(self.architecture, machine, overrides, **batch)
-        self.cost = training_cost(self.architecture, machine, self.layout, **batch)
+        self.layout = training_layout(self.architecture, machine, overrides, trained, **batch)
+        self.cost = training_cost(self.architecture, machine, self.layout, trained, **batch)
         self.mesh = make_mesh(self.layout.mesh, jax.devices())
         self.train_step = TrainStep(
-            self.architecture, self.layout.execution, config.hyperparameters, self.mesh
+            self.architecture,
+            self.layout.execution,
+            config.hyperparameters,
+            self.mesh,
+            steps=self.steps,
+            lora=config.lora,
         )
+        # With LoRA, the base's weights once they are loaded, as the step takes them.
+        self.frozen: Weights = {}
 
         self.abstract_state = self.train_step.abstract_stored
+        adapters = f" and {trained.adapters / 1e6:,.1f}M in adapters" * bool(trained.adapters)
         self.summary = (
-            f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters, batch size "
+            f"{count_parameters(self.architecture) / 1e6:,.0f}M parameters{adapters}, batch size "
             f"{self.rows}, {devices.describe_devices()}, {self.layout.describe()}"
             + (f", {trial.describe()}" if trial else "")
         )
@@ -102,17 +124,24 @@ class T5Job:
             "lengths": dataclasses.asdict(config.lengths),
             "batch_size": self.rows,
             "seed": config.seed,
+            "optimizer": self.train_step.optimizer.describe(),
             "data": self.data.describe(),
         }
 
-    def initial_state(self) -> State:
-        if self.initial:
-            weights = self.initial.load(self.mesh)
+    def initial_state(self, *, random: bool = False) -> State:
+        """`random` reads no weights, for a trial of the step."""
+        seed, initial = self.config.seed, None if random else self.initial
+        if lora := self.config.lora:
+            self._load_frozen(None if random else self.base)
+            earlier = initial.adapter if initial else None
+            weights = first_adapters(lora, self.architecture, self.mesh, seed, earlier)
         else:
-            weights = random_weights(self.architecture, self.mesh, self.config.seed)
+            weights = self._load(initial, "float32")
         return self.train_step.initial_state(weights)
 
     def from_stored(self, state: State) -> State:
+        if self.base:
+            self._load_frozen(self.base)
         return self.train_step.from_stored(state)
 
     def to_stored(self, state: State) -> State:
@@ -125,20 +154,36 @@ class T5Job:
             rows=self.rows,
             length=self.config.lengths.inputs,
             seed=self.config.seed,
+            options=[self.data.options.get(name) for name in self.data.caches],
         )
-        return feed(stream, self.architecture, self.layout, Position(*position))
+        return feed(stream, self.architecture, self.layout, Position(*position), self.trained)
 
     def step(self, state: State, batch: Batch, stop: bool) -> tuple[State, Metrics]:
         batch = batch._replace(stop=np.full_like(batch.stop, stop))
         batch = jax.tree.map(lambda array: distribute(array, self.mesh, None, "batch"), batch)
-        return self.train_step(state, batch, self.config.seed)
+        return self.train_step(state, batch, self.config.seed, self.frozen)
 
-    def evaluate(self, state: State) -> dict[str, float]:
-        if not self.validation.samples:
-            return {}
+    def evaluate(self, state: State) -> Evaluation:
+        # In place, as a device may have no room for a second copy.
+        frozen = unstack(self.frozen, delete=True)
+        weights = self.train_step.with_frozen(unstack(state.weights), frozen)
         execution, lengths = self.layout.execution, self.config.lengths
-        engine = Engine(self.architecture, unstack(state.weights), execution, self.mesh, lengths)
-        return self.validation.scores(UnifiedQA(engine, self.vocabulary, self.template))
+        engine = Engine(self.architecture, weights, execution, self.mesh, lengths)
+        found = self.validation.evaluate(UnifiedQA(engine, self.vocabulary, self.template))
+        del engine
+        self._keep_frozen(frozen)
+        return found
+
+    def _load(self, model: StoredModel | None, dtype: str) -> Weights:
+        if model:
+            return model.load(self.mesh, dtype)
+        return random_weights(self.architecture, self.mesh, self.config.seed, dtype)
+
+    def _load_frozen(self, base: StoredModel | None) -> None:
+        self._keep_frozen(self._load(base, self.layout.execution.operands))
+
+    def _keep_frozen(self, weights: Weights) -> None:
+        self.frozen = stack(weights, delete=True) if self.layout.execution.scan_layers else weights
 
 
 def _as_it_began(run: RunFolder) -> Overrides:

@@ -16,19 +16,23 @@ from unifiedqa_v2.relations.models.words import Words, files_fingerprint
 from unifiedqa_v2.relations.training.config import ReaderTraining
 from unifiedqa_v2.relations.training.rows import SpanRow, SpanRows
 from unifiedqa_v2.relations.training.step import Batch, initial_state, train_step
-from unifiedqa_v2.training.job import Metrics, State, StepData
+from unifiedqa_v2.training.job import Evaluation, Metrics, State, StepData
 from unifiedqa_v2.training.validation import Validation
 
 
 class ReaderJob:
     # A reader's products are not counted.
     peak_flops: float | None = None
+    # Nor is its loss told apart by task.
+    tasks: Sequence[str] = ()
 
     def __init__(self, config: ReaderTraining) -> None:
         self.config = config
         self.rows = SpanRows(config.data.sources("train"))
-        held_out = config.data.prepared_sources("validation") if config.schedule.eval_period else []
+        held_out = config.data.prepared_sources("validation") if config.schedule.evaluates else []
         self.validation = Validation(((x, LevyScorer()) for x in held_out), config.eval_examples)
+        self.held_out = self.validation.fingerprint
+        self.steps_in_a_pass = len(self.rows) / config.batch_size
         self.steps = config.steps or math.ceil(config.epochs * len(self.rows) / config.batch_size)
         settings: dict[str, object] = {
             "kind": config.model.architecture,
@@ -81,9 +85,9 @@ class ReaderJob:
         config = self.config
         return train_step(self.network, config.optimisation, state, batch, self.frozen, config.seed)
 
-    def evaluate(self, state: State) -> dict[str, float]:
+    def evaluate(self, state: State) -> Evaluation:
         """Levy's F1."""
-        return self.validation.scores(Reader(self.config.model, self.words, state.weights))
+        return self.validation.evaluate(Reader(self.config.model, self.words, state.weights))
 
     def _words(self, settings: dict[str, object]) -> Words:
         config = self.config

@@ -15,9 +15,10 @@ from unifiedqa_v2.model.sharding import MeshShape, distribute, make_mesh, shardi
 from unifiedqa_v2.model.stacks import unstack
 from unifiedqa_v2.model.weights import Weights, weight_specs
 from unifiedqa_v2.training.batches import fit_shape, make_batch
+from unifiedqa_v2.training.hyperparameters import Hyperparameters
 from unifiedqa_v2.training.job import State
-from unifiedqa_v2.training.step import Batch, Hyperparameters, TrainStep
-from unifiedqa_v2.training.stream import PackedRow
+from unifiedqa_v2.training.step import Batch, TrainStep
+from unifiedqa_v2.training.stream import PackedRow, Segment
 
 _SETTINGS = Hyperparameters(learning_rate=1e-3, dropout_rate=0.1, z_loss=1e-4, decay_rate=0.8)
 _ROWS_IN_A_SHARD = 4
@@ -93,7 +94,7 @@ class SmallModel:
         longest = max(1, self.length // 3)
         lengths = rng.integers(math.ceil(longest / 2), longest + 1, min(3, self.length))
         return [
-            (rng.integers(2, 256, length), rng.integers(2, 256, _TARGET_TOKENS))
+            Segment(rng.integers(2, 256, length), rng.integers(2, 256, _TARGET_TOKENS))
             for length in lengths
         ]
 
@@ -107,7 +108,7 @@ class SmallModel:
         weights = step.initial_state(self._weights_on(mesh)).weights
 
         def differentiate(weights: Weights, batch: Batch) -> Outcome:
-            return Outcome(*step.loss_and_gradients(weights, batch, jax.random.key(0)))
+            return Outcome(*step.loss_and_gradients(weights, batch, jax.random.key(0))[:2])
 
         with jax.set_mesh(mesh):
             loss, gradients = jax.jit(differentiate, out_shardings=sharding(mesh))(weights, batch)

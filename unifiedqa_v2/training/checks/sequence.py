@@ -148,7 +148,12 @@ class _Checks:
             machine, job = devices.Machine.of(jax.devices()), None
             rows = config.batch_size or machine.devices
             layout = training_layout(
-                architecture, machine, config.overrides, rows=rows, length=length
+                architecture,
+                machine,
+                config.overrides,
+                config.trained(architecture),
+                rows=rows,
+                length=length,
             )
         described = f"batch size {rows}, {layout.describe()}"
         self.agreement.check_same(described)

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from unifiedqa_v2.errors import UserError
-from unifiedqa_v2.model.weights import random_weights
 from unifiedqa_v2.runtime import hosts, watchdog
 from unifiedqa_v2.training.checks.agreement import Agreement
 from unifiedqa_v2.training.checks.report import Finding, size
@@ -24,8 +23,7 @@ _FEWEST_STEPS, _MOST_STEPS = 2, 30
 
 def time_steps(job: T5Job, agreement: Agreement) -> tuple[Finding, State]:
     """On the run's own batches, from random weights, which take as long as any others."""
-    weights = random_weights(job.architecture, job.mesh, job.config.seed)
-    state, batches = job.train_step.initial_state(weights), _of_one_shape(job.batches(()))
+    state, batches = job.initial_state(random=True), _of_one_shape(job.batches(()))
 
     def take(steps: int) -> tuple[float, float, float]:
         """Gives a step's seconds, tokens and operations."""

@@ -19,7 +19,8 @@ from unifiedqa_v2.storage.run_folder import MANIFEST, NEWEST_KEPT, OWN_FILES, Ru
 from unifiedqa_v2.training.checks.agreement import Agreement
 from unifiedqa_v2.training.checks.report import Finding, size
 from unifiedqa_v2.training.job import Job, Schedule, State
-from unifiedqa_v2.training.saving import Progress, Saver, is_finite
+from unifiedqa_v2.training.progress import Progress
+from unifiedqa_v2.training.saving import Saver, is_finite
 
 
 def share_folder(run: RunFolder, agreement: Agreement, stack: contextlib.ExitStack) -> None:
@@ -55,8 +56,9 @@ def check_room(schedule: Schedule, job: Job) -> None:
         return
     kept = {step for step in schedule.kept_steps if step < steps}
     others = math.ceil(steps / schedule.save_period)
-    # The oldest goes only once a new one is whole.
-    count = max(1, len(kept) + min(NEWEST_KEPT + 1, others) - len(run.saved_steps()))
+    # The best is kept, and the oldest goes only once a new one is whole.
+    most = len(kept) + bool(job.held_out) + min(NEWEST_KEPT + 1, others)
+    count = max(1, most - len(run.saved_steps()))
     each = _bytes(job.abstract_state)
     check_free(run.path, count * each, f"checkpoints of {count} x {size(each)}")
 
