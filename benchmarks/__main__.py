@@ -18,6 +18,7 @@ from unifiedqa_v2.model.formats import hub
 from unifiedqa_v2.runtime.allocator import TUNABLES
 
 _ROWS = 8
+_LORA_RANK = 16
 _SINGLE_QUESTIONS = 30
 _QUESTION = "which is a metal? \\n (a) wood (b) iron (c) glass"
 _TRANSFORMERS_PROGRAM = """
@@ -44,19 +45,18 @@ class Benchmarks:
         pairs = read_pairs(file)
         tokens = sum(len(part) for pair in pairs for part in pair)
         per_token = 3 * alone("ours:operations", model, pairs) / tokens
-        # So that all are timed for about as long, and a stall of the machine costs each alike.
-        rates = {"ours": alone("ours:train", model, file, rows=_ROWS, steps=3 * self.steps)}
-        for compiled in (False, True):
-            name = "transformers" + ", autocast" * self.autocast + ", compiled" * compiled
-            settings = {"steps": self.steps, "compiled": compiled, "autocast": self.autocast}
-            peer = "peers.with_transformers:train"
-            rates[name] = alone(peer, model, pairs, tokens=_ROWS * INPUT_LENGTH, **settings)
+        rates = self._beside_transformers(model, file)
         if importlib.util.find_spec("t5x"):
             peer = "peers.t5x_train:tokens_per_second"
             rates["t5x"] = alone(peer, model, file, rows=_ROWS, steps=self.steps)
             with mock.patch.dict(os.environ, GLIBC_TUNABLES=""):
                 rates["t5x, stock"] = alone(peer, model, file, rows=_ROWS, steps=self.steps)
         self._report(f"Train {model}", "tokens/s", rates, per_token)
+
+    def lora(self, size: str) -> None:
+        model = f"google-t5/t5-{size}"
+        rates = self._beside_transformers(model, self.workload / "train.tsv", _LORA_RANK)
+        self._report(f"Train adapters of rank {_LORA_RANK} on {model}", "tokens/s", rates)
 
     def answer(self, size: str) -> None:
         model, file = f"google/flan-t5-{size}", self.workload / "infer.tsv"
@@ -132,7 +132,24 @@ class Benchmarks:
             "seqio": alone("peers.with_seqio:iterate", large, 12_000),
         }
         self._report("Fill the token cache", "examples/s", rates)
-        print(f"Batches from the token cache: {alone('ours:feed', small):,.0f} tokens/s")
+        for shuffled in (False, True):
+            rate = alone("ours:feed", small, shuffled=shuffled)
+            print(f"Batches from the cache{', options shuffled' * shuffled}: {rate:,.0f} tokens/s")
+
+    def _beside_transformers(
+        self, model: str, file: Path, lora_rank: int | None = None
+    ) -> dict[str, float]:
+        # So that all are timed for about as long, and a stall of the machine costs each alike.
+        ours = alone(
+            "ours:train", model, file, rows=_ROWS, steps=3 * self.steps, lora_rank=lora_rank
+        )
+        rates, peer, pairs = {"ours": ours}, "peers.with_transformers:train", read_pairs(file)
+        settings = {"steps": self.steps, "autocast": self.autocast, "lora_rank": lora_rank}
+        for compiled in (False, True):
+            name = "transformers" + ", autocast" * self.autocast + ", compiled" * compiled
+            tokens = _ROWS * INPUT_LENGTH
+            rates[name] = alone(peer, model, pairs, tokens=tokens, compiled=compiled, **settings)
+        return rates
 
     def _converted(self, model: str) -> Path:
         folder = self.scratch / model
@@ -165,7 +182,7 @@ def _process_seconds(*command: object) -> float:
 
 
 def main() -> None:
-    names = ["train", "answer", "command", "latency", "options", "data"]
+    names = ["train", "lora", "answer", "command", "latency", "options", "data"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "workload", type=Path, help="a folder with train.tsv, infer.tsv and questions.jsonl"

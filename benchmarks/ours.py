@@ -51,12 +51,12 @@ def configure(file: Path, rows: int, flags: Flags = _NO_FLAGS, **macros: object)
     return for_training(flags._replace(macros={"MODEL_DIR": "unused"} | macros))
 
 
-def _job(model: str, file: Path, rows: int) -> T5Job:
-    return T5Job(configure(file, rows, INITIAL_CHECKPOINT_PATH=model))
+def _job(model: str, file: Path, rows: int, **macros: object) -> T5Job:
+    return T5Job(configure(file, rows, INITIAL_CHECKPOINT_PATH=model, **macros))
 
 
-def train(model: str, file: Path, *, rows: int, steps: int) -> float:
-    return time_steps(_job(model, file, rows), steps)
+def train(model: str, file: Path, *, rows: int, steps: int, lora_rank: int | None = None) -> float:
+    return time_steps(_job(model, file, rows, LORA_RANK=lora_rank), steps)
 
 
 def time_steps(job: T5Job, steps: int) -> float:
@@ -78,9 +78,9 @@ def time_steps(job: T5Job, steps: int) -> float:
     return tokens / seconds
 
 
-def feed(file: Path, *, rows: int = 256, steps: int = 150) -> float:
+def feed(file: Path, *, rows: int = 256, steps: int = 150, shuffled: bool = False) -> float:
     """Real tokens a second from the token cache into finished batches, start-up included."""
-    batches = _job("google-t5/t5-small", file, rows).batches(())
+    batches = _job("google-t5/t5-small", file, rows, SHUFFLE_OPTIONS=shuffled).batches(())
     seconds, tokens = timed(lambda: sum(data.tokens for data in itertools.islice(batches, steps)))
     return tokens / seconds
 

@@ -29,10 +29,19 @@ def train(
     steps: int,
     compiled: bool = False,
     autocast: bool = _DEVICE == "cuda",
+    lora_rank: int | None = None,
 ) -> float:
     """Real tokens a second. `model` is a name, or a config for random weights."""
-    t5 = _load(model, torch.float32).train()
-    optimizer = transformers.Adafactor(t5.parameters(), lr=1e-3, relative_step=False)
+    t5 = _load(model, torch.bfloat16 if lora_rank and autocast else torch.float32).train()
+    if lora_rank:
+        import peft
+
+        # This changes the layers in place.
+        peft.get_peft_model(t5, peft.LoraConfig(r=lora_rank, target_modules="all-linear"))
+        adapters = [weight for weight in t5.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW(adapters, lr=1e-3, weight_decay=0, fused=True)
+    else:
+        optimizer = transformers.Adafactor(t5.parameters(), lr=1e-3, relative_step=False)
     # Block by block, as PyTorch advises for repeated layers: whole, it compiles for many minutes.
     for block in [*t5.encoder.block, *t5.decoder.block] if compiled else ():
         block.compile(dynamic=True)

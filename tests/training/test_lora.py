@@ -160,3 +160,15 @@ def test_what_cannot_be_done_is_refused(home, run, tmp_path):
     assert "has rank 4; ask for at least that" in result.stderr
     command = ["export", "--model", home / "base", "--format", "peft", "--out", tmp_path / "peft"]
     assert "has no adapter" in support.uqa_in_process(*command, expect=2).stderr
+
+
+@pytest.mark.extra
+def test_two_processes_train_and_evaluate_sharded_adapters_as_one_device_does(home, run, tmp_path):
+    settings = ["--gin.FSDP_PARALLELISM=2", "--gin.MODEL_PARALLELISM=2"]
+    support.run_processes(
+        2, "train", "--gin_file", run / "config.gin", "--out", tmp_path, *settings, devices=2
+    )
+    for name, field in [("metrics.jsonl", "loss/q.jsonl"), ("evaluations.jsonl", "losses")]:
+        ours, theirs = (support.read_lines(folder / name) for folder in (tmp_path, run))
+        assert [x[field] for x in ours] == [pytest.approx(x[field], abs=1e-4) for x in theirs]
+    assert (tmp_path / "best").read_text() == (run / "best").read_text()

@@ -23,8 +23,8 @@ from unifiedqa_v2.training.token_cache import open_cache
 @hypothesis.example(256, 1, 0)
 @hypothesis.example(257, 1, 0)
 def test_the_order_is_grains(rows, seed, first_pass):
-    ours = shuffling.shuffled_passes(rows, seed)
-    theirs = grain.MapDataset.range(rows).shuffle(seed).repeat()
+    ours = shuffling.ShuffledPasses(rows, seed, first=7)
+    theirs = grain.MapDataset.range(7, 7 + rows).shuffle(seed).repeat()
     indices = range(first_pass * rows, (first_pass + 6) * rows)
     assert [ours[index] for index in indices] == [theirs[index] for index in indices]
     assert len(ours) == len(theirs)
@@ -48,14 +48,11 @@ def read_a_readers_rows(folder):
 
 @pytest.mark.parametrize("read", [read_a_mixture, read_a_readers_rows])
 def test_4096_examples_of_a_three_row_task_take_few_calls_of_a_cipher(read, tmp_path):
-    shuffle = grain.MapDataset.shuffle
     with (
-        mock.patch.object(
-            grain.MapDataset, "shuffle", autospec=True, side_effect=shuffle
-        ) as grains,
+        mock.patch.object(shuffling, "index_shuffle", wraps=shuffling.index_shuffle) as grains,
         mock.patch.object(shuffling, "_encrypt", wraps=shuffling._encrypt) as ours,
     ):
         read(tmp_path)
-    assert all(len(call.args[0]) > 3 for call in grains.call_args_list)
+    assert all(call.args[1] > 3 for call in grains.call_args_list)
     # Grain would call its own about 67 million times: 49,000 for each pass.
     assert 0 < ours.call_count < 20_000

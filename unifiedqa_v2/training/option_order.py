@@ -6,6 +6,7 @@ second cache, beside a task's own, holds where each option starts and ends in th
 
 import dataclasses
 import itertools
+import random
 import re
 from collections.abc import Sequence
 
@@ -39,19 +40,20 @@ class ShuffledOptions:
         return int(np.count_nonzero(np.diff(self.places.offsets)[::2]))
 
     def shuffle(
-        self, index: int, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+        self, index: int, inputs: np.ndarray, targets: np.ndarray, rng: random.Random
     ) -> tuple[np.ndarray, np.ndarray]:
         bounds, gold = self.places[index]
         if not len(bounds):
             return inputs, targets
-        cuts = [0, *bounds.tolist(), len(inputs)]
-        parts = [inputs[start:end] for start, end in itertools.pairwise(cuts)]
-        order = [*range(len(bounds) // 2)]
-        rng.shuffle(order)
+        # Bytes are cut and joined several times as fast as small arrays.
+        content, width = inputs.tobytes(), inputs.itemsize
+        cuts = [0, *[width * bound for bound in bounds.tolist()], len(content)]
+        parts = [content[start:end] for start, end in itertools.pairwise(cuts)]
+        order = sorted(range(len(bounds) // 2), key=lambda _: rng.random())
         parts[1::2] = [parts[2 * option + 1] for option in order]
         if (letter := gold.item()) != _NO_LETTER:
             targets = self._letters[order.index(letter)]
-        return np.concatenate(parts), targets
+        return np.frombuffer(b"".join(parts), inputs.dtype), targets
 
 
 def places(

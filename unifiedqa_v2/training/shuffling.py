@@ -7,9 +7,12 @@ here, many passes at once, on arrays of bytes.
 """
 
 import functools
+import sys
+from typing import Any
 
 import grain
 import numpy as np
+from grain.experimental import index_shuffle
 
 # Past this, Grain's walks are short enough.
 _MOST_ROWS = 256
@@ -18,22 +21,33 @@ _ROUNDS = 4
 _STEPS_BETWEEN_COMPACTIONS = 64
 
 
-def shuffled_passes(rows: int, seed: int) -> grain.MapDataset[int]:
-    """Equals `grain.MapDataset.range(rows).shuffle(seed).repeat()`."""
-    if not 1 < rows <= _MOST_ROWS:
-        return grain.MapDataset.range(rows).shuffle(seed).repeat()
+class ShuffledPasses(grain.MapDataset[int]):
+    """Equals `grain.MapDataset.range(first, first + rows).shuffle(seed).repeat()`.
 
-    # A window of the stream is read in any order, and may span several blocks of passes.
-    @functools.lru_cache(maxsize=8)
-    def block(number: int) -> np.ndarray:
+    Grain's three layers would take a quarter of the feed's time.
+    """
+
+    def __init__(self, rows: int, seed: int, first: int = 0) -> None:
+        super().__init__()
+        self._rows, self._seed, self._first = rows, seed, first
+        # A window of the stream is read in any order, and may span several blocks of passes.
+        self._block = functools.lru_cache(maxsize=8)(self._shuffle_block)
+
+    def __len__(self) -> int:
+        return sys.maxsize
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return self.slice(index)
+        if 1 < (rows := self._rows) <= _MOST_ROWS:
+            number, place = divmod(index, _PASSES_AT_ONCE * rows)
+            return self._first + int(self._block(number)[place])
+        number, place = divmod(index, rows)
+        return self._first + index_shuffle(place, rows - 1, (self._seed + number) % 2**32, _ROUNDS)
+
+    def _shuffle_block(self, number: int) -> np.ndarray:
         passes = number * _PASSES_AT_ONCE + np.arange(_PASSES_AT_ONCE)
-        return _orders(rows, (seed + passes).astype(np.uint32)).ravel()
-
-    def row_at(index: int, _: int) -> int:
-        number, place = divmod(index, _PASSES_AT_ONCE * rows)
-        return int(block(number)[place])
-
-    return grain.MapDataset.range(rows).repeat().map_with_index(row_at)
+        return _orders(self._rows, (self._seed + passes).astype(np.uint32)).ravel()
 
 
 def _orders(rows: int, seeds: np.ndarray) -> np.ndarray:

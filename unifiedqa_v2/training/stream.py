@@ -4,8 +4,11 @@ Examples are drawn a buffer at a time, and each buffer is packed by itself. So e
 out the same rows, none is dropped, and three numbers say where a run stands.
 """
 
+import bisect
 import functools
 import heapq
+import itertools
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +17,7 @@ import numpy as np
 
 from unifiedqa_v2.model.packing import CHUNK_LENGTH, best_fit
 from unifiedqa_v2.training.option_order import ShuffledOptions
-from unifiedqa_v2.training.shuffling import shuffled_passes
+from unifiedqa_v2.training.shuffling import ShuffledPasses
 from unifiedqa_v2.training.token_cache import TokenCache
 
 _BUFFER_EXAMPLES = 4096
@@ -60,11 +63,10 @@ class RowStream:
         # No longer than the data, so that a small dataset is not packed with copies of itself.
         self.buffer_size = min(_BUFFER_EXAMPLES, sum(map(len, caches)))
         seeds = np.random.SeedSequence(seed).generate_state(len(caches)).tolist()
-        tasks = [
-            shuffled_passes(len(cache), task_seed).map(lambda index, task=task: (task, index))
-            for task, (cache, task_seed) in enumerate(zip(caches, seeds, strict=True))
-        ]
-        self.drawn: Any = grain.MapDataset.mix(tasks, rates)
+        # Examples are numbered through all the caches.
+        self.firsts = [0, *itertools.accumulate(map(len, caches[:-1]))]
+        tasks = map(ShuffledPasses, map(len, caches), seeds, self.firsts)
+        self.drawn: Any = grain.MapDataset.mix([*tasks], rates)
         self.buffer = functools.lru_cache(maxsize=2)(self._pack_buffer)
         self.group_steps = max(1, min(_BALANCED_ROWS, len(self.buffer(0))) // rows)
 
@@ -94,14 +96,15 @@ class RowStream:
         rng = np.random.default_rng([self.seed, buffer])
         drawn = buffer * self.buffer_size + rng.permutation(self.buffer_size)
         # Its own generator, so that shuffling options leaves the order of examples as it is.
-        of_options = np.random.default_rng([self.seed, buffer, 1])
+        of_options = random.Random(f"{self.seed} {buffer}")
         examples = [self._segment(place, of_options) for place in drawn.tolist()]
         rows = best_fit(np.array([len(x.inputs) for x in examples]), lambda _: self.length)
         rng.shuffle(rows)
         return [[examples[index] for index in row] for row in rows]
 
-    def _segment(self, place: int, rng: np.random.Generator) -> Segment:
-        task, index = self.drawn[place]
+    def _segment(self, place: int, rng: random.Random) -> Segment:
+        task = bisect.bisect(self.firsts, number := self.drawn[place]) - 1
+        index = number - self.firsts[task]
         tokens = self.caches[task][index]
         if options := self.options[task]:
             tokens = options.shuffle(index, *tokens, rng)

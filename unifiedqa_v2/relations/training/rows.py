@@ -16,7 +16,7 @@ from unifiedqa_v2.datasets.sources import Source
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.relations.data.no_answer_found import without_token
 from unifiedqa_v2.relations.models.features import gold_offsets
-from unifiedqa_v2.training.shuffling import shuffled_passes
+from unifiedqa_v2.training.shuffling import ShuffledPasses
 
 # This many batches are drawn together and sorted by length, so that little is padding.
 _BLOCK_STEPS = 16
@@ -54,7 +54,7 @@ class SpanRows:
 
     def batches(self, size: int, seed: int, first_step: int) -> Iterator[list[SpanRow]]:
         """Endless. A step's rows depend only on the seed and the step."""
-        shuffled = shuffled_passes(len(self), seed)
+        shuffled = ShuffledPasses(len(self), seed)
         # No longer than the data, so that a batch does not fill with copies of a few rows.
         steps = max(1, min(_BLOCK_STEPS, len(self) // size))
         block, taken = divmod(first_step, steps)
