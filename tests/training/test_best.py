@@ -3,6 +3,7 @@
 import itertools
 import logging
 import shutil
+import types
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from unifiedqa_v2.evaluation import history
 from unifiedqa_v2.model.formats.run import SavedWeights
 from unifiedqa_v2.storage.run_folder import RunFolder
 from unifiedqa_v2.training import loop
+from unifiedqa_v2.training.adapters import keep_base
 from unifiedqa_v2.training.job import Evaluation, Metrics, Schedule, State, StepData
 
 
@@ -116,6 +118,12 @@ def test_a_best_that_was_lost_gives_way(train, tmp_path):
     train(Counting([10, 90, 20]))
     shutil.rmtree(tmp_path / "checkpoints/1")
     assert step_of(train(Counting([10, 90, 20, 30, 25])), "best") == 3
+
+
+def test_a_checkpoint_that_adapters_need_is_never_deleted(train):
+    run = train(Counting([0, 0], held_out=""))
+    keep_base(types.SimpleNamespace(source=str(run.checkpoint(1)), step=1))
+    assert train(Counting([0] * 6, held_out=""), save_period=1).saved_steps() == [1, 4, 5]
 
 
 def test_a_run_that_failed_at_its_first_step_may_start_again_otherwise(train, tmp_path):

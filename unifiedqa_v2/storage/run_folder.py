@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -15,7 +15,7 @@ from etils import epath
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.storage import files, locks
 from unifiedqa_v2.storage.damage import reading
-from unifiedqa_v2.storage.manifests import Manifest, read_manifest, write_manifest
+from unifiedqa_v2.storage.manifests import Manifest, differences, read_manifest, write_manifest
 from unifiedqa_v2.storage.retries import retrying
 
 MANIFEST_FILE = "run.json"
@@ -35,6 +35,7 @@ OWN_FILES = (
 # Inside a checkpoint, as Orbax lays it out.
 STATE = "state"
 _PROGRESS_FILE = "progress/metadata"
+_BASE_FILE = "base_of_adapters"
 COMMIT_FILE = "commit_success.txt"
 _STEP = re.compile(r"0|[1-9][0-9]*")
 _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
@@ -95,7 +96,7 @@ class RunFolder:
         if not (self.exists() and (before := self.manifest()) and self.trained_steps()):
             return None
         now = json.loads(json.dumps(settings))
-        if changes := [*_changes("", {key: before.get(key) for key in now}, now)]:
+        if changes := [*differences("", {key: before.get(key) for key in now}, now)]:
             more = f"; and {len(changes) - 3} more" if len(changes) > 3 else ""
             raise UserError(
                 f"{self} holds another run, so choose a new folder: {'; '.join(changes[:3])}{more}"
@@ -123,9 +124,8 @@ class RunFolder:
         """Step 0 is only a copy of the first weights, which a new start may have others for."""
 
         def remove() -> None:
-            if self.saved_steps() == [0]:
-                self.name_best(None)
-                self._remove([0])
+            self.name_best(None)
+            self._remove({0}.intersection(self.saved_steps()))
 
         self._writing(remove)
 
@@ -225,7 +225,14 @@ class RunFolder:
     def remove_old(self, kept_steps: Collection[int]) -> None:
         saved, best = self.saved_steps(), self.best()
         newest = [step for step in saved[-NEWEST_KEPT:] if step]
-        self._remove({*saved} - {*newest, *kept_steps, *([best.step] if best else [])})
+        old = {*saved} - {*newest, *kept_steps, *([best.step] if best else [])}
+        self._remove([x for x in old if not files.exists(self.checkpoint(x) / _BASE_FILE)])
+
+    def keep_as_base(self, step: int) -> None:
+        """Adapters are of no use without their base, so this run must not delete it as it goes on."""
+        # Whoever cannot write here cannot go on with the run either.
+        with contextlib.suppress(OSError, UserError):
+            files.write_whole(self.checkpoint(step) / _BASE_FILE, b"")
 
     def _remove(self, steps: Collection[int]) -> None:
         """Each first becomes a draft, so that a kill leaves nothing that looks damaged."""
@@ -265,18 +272,3 @@ class RunFolder:
 def checksum(array: Any) -> Any:
     """The wrapping sum of an array's bits, which is the same however the array is sharded."""
     return array.view(f"uint{8 * array.dtype.itemsize}").sum(dtype="uint32")
-
-
-def _changes(name: str, before: Any, now: Any) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        yield from (f"{name} had {key}" for key in before if key not in now)
-        yield from (f"{name} did not have {key}" for key in now if key not in before)
-        # A task's place decides how it is shuffled, and when it is drawn.
-        if name == "data" and before.keys() == now.keys() and [*before] != [*now]:
-            yield f"data was named in the order {' '.join(before)}"
-        for key in (key for key in before if key in now):
-            yield from _changes(f"{name} {key}".strip(), before[key], now[key])
-    elif before != now and name.endswith(("tokens", "vocabulary")):
-        yield f"the {name} changed"
-    elif before != now:
-        yield f"{name} was {before}, and is now {now}"

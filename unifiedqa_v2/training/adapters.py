@@ -4,11 +4,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.locations import user_path
 from unifiedqa_v2.model.config import T5Config
 from unifiedqa_v2.model.formats.stored import Adapter, StoredModel
 from unifiedqa_v2.model.lora import Lora, adapter_names
 from unifiedqa_v2.model.sharding import distribute
 from unifiedqa_v2.model.weights import Weights
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 
 def check_can_go_on(lora: Lora, model: StoredModel) -> None:
@@ -22,6 +24,11 @@ def check_can_go_on(lora: Lora, model: StoredModel) -> None:
         raise UserError(f"{model.source} adapts {min(others)}; add it to LORA_TARGETS, {remedy}")
 
 
+def keep_base(base: StoredModel) -> None:
+    if base.step is not None and (run := RunFolder.containing(user_path(base.source))):
+        run.keep_as_base(base.step)
+
+
 def first_adapters(
     lora: Lora, config: T5Config, mesh: Mesh, seed: int, earlier: Adapter | None
 ) -> Weights:
@@ -31,8 +38,9 @@ def first_adapters(
         name: rng.normal(0, spec.stddev or 0, spec.shape).astype(np.float32)
         for name, spec in specs.items()
     }
-    for kernel in earlier.scales if earlier else ():
-        assert earlier
-        (down, up), (own_down, own_up) = earlier.at_scale(kernel, lora.scale), adapter_names(kernel)
-        arrays[own_down][:, : len(up)], arrays[own_up][: len(up)] = down, up
+    if earlier:
+        for kernel in earlier.scales:
+            down, up = earlier.at_scale(kernel, lora.scale)
+            own_down, own_up = (arrays[name] for name in adapter_names(kernel))
+            own_down[:, : len(up)], own_up[: len(up)] = down, up
     return {name: distribute(array, mesh, *specs[name].axes) for name, array in arrays.items()}

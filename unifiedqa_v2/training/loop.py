@@ -125,13 +125,11 @@ class _Trainer:
         bar = progress_bar("Training", job.steps, done=first, shown=bool(self.records))
         with _catching_signals() as caught, bar as show, contextlib.closing(self.profile):
             self._take_steps(caught, show)
-        if self.progress.step < job.steps:
-            if not _has_stalled(self.schedule, self.progress):
-                message = (
-                    f"stopped and saved at step {self.progress.step}; the same command resumes"
-                )
-                raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
+        if _has_stalled(self.schedule, self.progress):
             _log.info("Stopping early: no new best in %d evaluations", self.schedule.early_stopping)
+        elif self.progress.step < job.steps:
+            message = f"stopped and saved at step {self.progress.step}; the same command resumes"
+            raise Interrupted(message, caught[0] if caught else signal.SIGTERM)
         if self.records:
             if len(entries := self.records.evaluations()) > 1:
                 best = best_of(self.progress.standings)
@@ -140,10 +138,8 @@ class _Trainer:
 
     def _take_steps(self, caught: list[int], show: Callable[[int, str], None]) -> None:
         job, schedule, saver = self.job, self.schedule, self.saver
-        steps, eval_period = (
-            range(self.progress.step + 1, job.steps + 1),
-            _eval_period(schedule, job),
-        )
+        steps = range(self.progress.step + 1, job.steps + 1)
+        eval_period = _eval_period(schedule, job)
         pending: list[tuple[StepData, Metrics]] = []
         batches = self.clock.waiting_for(job.batches(self.progress.position))
         for step, data in zip(steps, batches, strict=False):
@@ -199,9 +195,8 @@ class _Trainer:
         of_step = {"gradient_norm": metrics.gradient_norm, "learning_rate": metrics.learning_rate}
         line = self.progress.take_losses() | self.clock.read()[0]
         self.clock.restart()
-        return (
-            line | {name: x.item() for name, x in of_step.items() if x is not None} | {**data.facts}
-        )
+        line |= {name: value.item() for name, value in of_step.items() if value is not None}
+        return {**line, **data.facts}
 
     def _write(self, line: Mapping[str, float], held_out: Evaluation | None = None) -> None:
         if self.records:
@@ -215,9 +210,8 @@ class _Trainer:
         found = self.job.evaluate(self.state)
         # The lead's figures, so that all processes save and stop alike.
         own = [found.mean_score, statistics.fmean(found.losses.values() or [0.0])]
-        self.progress.standings.append(
-            Standing(step, *hosts.gather(np.array(own, np.float32))[0].tolist())
-        )
+        score, loss = hosts.gather(np.array(own, np.float32))[0].tolist()
+        self.progress.standings.append(Standing(step, score, loss))
         if self.records:
             listed = ", ".join(f"{name} {score:.1f}" for name, score in found.scores.items())
             _log.info("Held out at step %d: %s", step, listed)

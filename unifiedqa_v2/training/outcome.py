@@ -7,6 +7,7 @@ from typing import Any
 from unifiedqa_v2.storage.run_folder import BEST, CHECKPOINTS
 from unifiedqa_v2.training.job import Schedule
 from unifiedqa_v2.training.progress import Progress
+from unifiedqa_v2.training.standings import to_name
 
 
 def score_table(evaluations: Sequence[Mapping[str, Any]], best_step: int | None) -> str:
@@ -26,7 +27,8 @@ def score_table(evaluations: Sequence[Mapping[str, Any]], best_step: int | None)
 
 
 def step_to_use(schedule: Schedule, progress: Progress) -> str:
-    run, best = schedule.model_dir.rstrip("/"), schedule.run.best()
+    run, steps = schedule.model_dir.rstrip("/"), [x.step for x in progress.standings]
+    best = to_name(progress.standings, [*steps, progress.step], schedule.fall_back_to_best)
     saved = f"Saved step {progress.step} in {run}"
     if not best:
         return saved

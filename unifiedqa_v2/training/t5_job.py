@@ -20,10 +20,11 @@ from unifiedqa_v2.model.sharding import distribute, make_mesh
 from unifiedqa_v2.model.stacks import stack, unstack
 from unifiedqa_v2.model.vocabulary import VOCABULARY_FILE
 from unifiedqa_v2.model.weights import Weights, count_parameters, random_weights
+from unifiedqa_v2.runtime import hosts
 from unifiedqa_v2.storage import files
 from unifiedqa_v2.storage.damage import reading
 from unifiedqa_v2.storage.run_folder import LAYOUT_FILE, RunFolder
-from unifiedqa_v2.training.adapters import first_adapters
+from unifiedqa_v2.training.adapters import first_adapters, keep_base
 from unifiedqa_v2.training.config import TrainConfig
 from unifiedqa_v2.training.data import TrainingData, load_data
 from unifiedqa_v2.training.feed import feed
@@ -53,15 +54,8 @@ class T5Job:
             config.data.sources("train")  # A wrong name should not wait for a model to download.
         self.config = config
         initial = initial or fitted_to_data(find_model(config), config)
-        (
-            self.architecture,
-            self.vocabulary,
-            self.template,
-            self.initial,
-            origin,
-            before,
-            self.base,
-        ) = initial
+        self.architecture, self.vocabulary, self.template, self.initial, origin, before, _ = initial
+        self.base = initial.base
         self.trained = trained = config.trained(self.architecture)
         self.data = data or load_data(config, self.vocabulary, self.template)
         self.validation = Validation(self.data.validation, config.eval_examples)
@@ -132,7 +126,9 @@ class T5Job:
         """`random` reads no weights, for a trial of the step."""
         seed, initial = self.config.seed, None if random else self.initial
         if lora := self.config.lora:
-            self._load_frozen(None if random else self.base)
+            if (base := None if random else self.base) and hosts.is_lead():
+                keep_base(base)
+            self._load_frozen(base)
             earlier = initial.adapter if initial else None
             weights = first_adapters(lora, self.architecture, self.mesh, seed, earlier)
         else:
