@@ -55,6 +55,7 @@ class Counting:
 @pytest.fixture
 def train(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("unifiedqa_v2"), "handlers", [caplog.handler])
+    caplog.set_level(logging.INFO, "unifiedqa_v2")
 
     def train(job, **settings):
         periods = {"log_period": 100, "save_period": 100, "eval_period": 1, "stall_seconds": 0}

@@ -229,7 +229,7 @@ class RunFolder:
         self._remove([x for x in old if not files.exists(self.checkpoint(x) / _BASE_FILE)])
 
     def keep_as_base(self, step: int) -> None:
-        """Adapters are of no use without their base, so this run must not delete it as it goes on."""
+        """Adapters are of no use without their base, so this run must never delete it."""
         # Whoever cannot write here cannot go on with the run either.
         with contextlib.suppress(OSError, UserError):
             files.write_whole(self.checkpoint(step) / _BASE_FILE, b"")
