@@ -50,7 +50,7 @@ class _Input(NamedTuple):
 
 
 class _MadeOnDevices(StoredModel):
-    def load(self, mesh: Mesh, dtype: DTypeLike = "float32") -> Weights:
+    def load(self, mesh: Mesh, dtype: DTypeLike = "float32", in_int8: bool = False) -> Weights:
         return random_weights(self.config, mesh, 0, dtype)
 
 
