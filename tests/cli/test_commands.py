@@ -25,7 +25,7 @@ ON_A_CPU = "on 1 CPU in float32, with the unifiedqa template\n"
         (["boolq", "--data-dir", "sg://data"], "sg://data: a path is local, or starts with gs://"),
         (["race", "uwre_entity"], "run `uqa prepare race` and `uqa relations build`"),
         (["q.jsonl", "--gin.TRAIN_STEP=5"], "TRAIN_STEP; did you mean TRAIN_STEPS"),
-        (["q.jsonl", "--gin.OPTIMIZER=banana"], "does not use the gin setting OPTIMIZER"),
+        (["q.jsonl", "--gin.OPTIMIZER=banana"], "OPTIMIZER must be 'adafactor' or 'adamw'"),
         (["q.jsonl", "--gin.EVAL_LIMIT=5"], "does not use the gin setting EVAL_LIMIT"),
         (["q.jsonl", "--gin.T5X_PARTITIONS=2"], "does not use the gin setting T5X_PARTITIONS"),
         (["q.jsonl", "--gin.a/Schedule.log_period=2"], "does not use the gin setting a/Schedule"),
@@ -83,7 +83,7 @@ def test_folders_named_like_those_of_gin_do_no_harm(mistake, tmp_path, monkeypat
 def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_path):
     lines = support.read_lines(toy_run / "metrics.jsonl")
     assert lines[-1]["loss"] < lines[0]["loss"] / 4 and lines[-1]["tokens_per_second"] > 0
-    before, after = support.read_lines(toy_run / "evaluations.jsonl")
+    before, *_, after = support.read_lines(toy_run / "evaluations.jsonl")
     assert before["scores"]["train.jsonl"] < 20 and after["scores"]["train.jsonl"] > 90
     assert any((toy_run / "tensorboard").iterdir())
     support.uqa("train", "--gin_file", toy_run / "config.gin", "--out", tmp_path, "--steps", 10)

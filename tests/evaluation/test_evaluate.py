@@ -22,6 +22,7 @@ from unifiedqa_v2.evaluation import identity, tasks
 from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.evaluation.scorers import QuestionScorer
 from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
+from unifiedqa_v2.model.formats import stored
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.weights import count_parameters
 from unifiedqa_v2.storage.locks import claim
@@ -256,8 +257,8 @@ def test_other_models_are_told_apart_by_content(toy_run, monkeypatch):
         return [name for name in found if found[name] == found["a"]]
 
     assert same_as_a() == ["a", "copy"]
-    monkeypatch.setattr(identity, "_MOST_PARAMETERS_READ_WHOLE", 0)
-    monkeypatch.setattr(identity, "_CORNER", 4)
+    monkeypatch.setattr(stored, "_MOST_PARAMETERS_READ_WHOLE", 0)
+    monkeypatch.setattr(stored, "_CORNER", 4)
     assert same_as_a() == ["a", "copy", "last"]
 
 

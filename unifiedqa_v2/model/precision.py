@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import DTypeLike
 
 
@@ -40,6 +41,12 @@ def einsum(
         return narrow_einsum(equation, left, right, dtype)
     with full_precision(right):
         return jnp.einsum(equation, left, right, preferred_element_type=dtype)
+
+
+def laid_out(x: jax.Array) -> jax.Array:
+    """Really transposed in memory. XLA would fold that into a product, and a CPU's products with a
+    transposed left operand have only a slow kernel, in float32."""
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
 
 
 def product(
@@ -83,6 +90,9 @@ def _backward(
     left_axes, right_axes, result_axes = equation.replace("->", ",").split(",")
     d_result = d_result.astype(right.dtype)
     d_left = einsum(f"{result_axes},{right_axes}->{left_axes}", d_result, right, left_dtype)
+    if left_dtype != right.dtype:
+        order = "".join(sorted(left_axes, key=lambda axis: axis not in right_axes))
+        left, left_axes = laid_out(jnp.einsum(f"{left_axes}->{order}", left)), order
     d_right = einsum(f"{left_axes},{result_axes}->{right_axes}", left, d_result, jnp.float32)
     return d_left, d_right.astype(right.dtype)
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from unifiedqa_v2.model.precision import matmul
+from unifiedqa_v2.model.precision import laid_out, matmul
 
 _MASKED = -1e10
 _SCORES_IN_CACHE = 2**22
@@ -47,8 +47,6 @@ def _backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple[Any, ..
     The products are ordered so that no [queries, keys] matrix is transposed, which is slow.
     """
     query, key, value, bias_hqt, segments_bt, mixed = saved
-    # Or XLA would fold the transposition into the product, and choose a slower kernel.
-    laid_out = jax.lax.optimization_barrier
 
     def add_row(d_bias: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, Any]:
         query, key, value, segments, mixed, d_mixed = row
@@ -57,8 +55,9 @@ def _backward(saved: tuple[jax.Array, ...], d_mixed: jax.Array) -> tuple[Any, ..
         d_weights = matmul(d_sums, laid_out(value.mT))
         d_scores = weights * (d_weights - (d_sums * mixed).sum(-1, keepdims=True))
         narrow = d_scores.astype(key.dtype)
-        d_key = laid_out(matmul(laid_out(query.mT), narrow, jnp.float32)).mT
-        d_value = laid_out(matmul(laid_out(d_sums.mT), weights.astype(key.dtype))).mT
+        d_key = laid_out(matmul(laid_out(query.mT.astype(key.dtype)), narrow, jnp.float32)).mT
+        d_sums_hkq = laid_out(d_sums.mT.astype(key.dtype))
+        d_value = laid_out(matmul(d_sums_hkq, weights.astype(key.dtype), jnp.float32)).mT
         d_query = matmul(narrow, key, jnp.float32).astype(query.dtype)
         return d_bias + d_scores, [d_query, d_key.astype(key.dtype), d_value.astype(key.dtype)]
 
