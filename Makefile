@@ -1,12 +1,10 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-UV := uv==0.14.0
-# Only the comparisons with transformers and PEFT need PyTorch. pip installs it, outside the lock
-# file, so that pip's own settings can choose a CPU build.
-TORCH := torch==2.13.0 peft==0.22.0
+UV := uv==0.14.1
+# Only the comparisons with transformers and PEFT need PyTorch. It stays outside the lock file, so
+# that UV_TORCH_BACKEND=cpu can choose a smaller build.
+TORCH := torch==2.16.0 peft==0.22.0
 
-# A version for uv to find, or the path of an interpreter.
-PYTHON_312 ?= 3.12
 TEST_TOOLS := --constraint requirements.lock hypothesis pytest pytest-xdist
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
@@ -15,11 +13,8 @@ LOWEST_TESTS := tests/cli/test_catalogue.py tests/cli/test_score.py tests/model/
 	tests/test_buckets.py tests/datasets/user_files tests/datasets/test_download.py \
 	tests/datasets/test_preparation.py tests/evaluation/test_comparison.py \
 	tests/evaluation/test_report.py tests/qa
-# What leans hardest on JAX.
-PYTHON_312_TESTS := tests/model \
-	$(addprefix tests/training/test_,checkpoints.py optimizer.py sharding.py stream.py sums.py)
 
-.PHONY: install quickstart test test-slow test-extra test-lowest test-3.12 compile-h100 lint lock
+.PHONY: install quickstart test test-slow test-extra test-lowest compile-h100 lint lock
 
 install: .venv/installed
 
@@ -30,7 +25,7 @@ install: .venv/installed
 	touch $@
 
 .venv/torch-installed: .venv/installed
-	$(BIN)/pip install --quiet --constraint requirements.lock $(TORCH)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock $(TORCH)
 	touch $@
 
 .venv-lowest/installed: .venv/installed
@@ -39,16 +34,9 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --python $(@D) $(TEST_TOOLS)
 	touch $@
 
-# As the launchers install it. pyenv hides a Python that PYENV_VERSION does not name.
-.venv-3.12/installed: .venv/installed
-	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --clear --python $(PYTHON_312) $(@D) || \
-		{ echo "Install Python 3.12, or give its path as PYTHON_312" >&2; exit 1; }
-	$(BIN)/uv pip install --quiet --python $(@D) -e . $(TEST_TOOLS)
-	touch $@
-
-# CUDA's libraries take 5 GB. Python 3.12 gets the JAX that the launchers install.
+# CUDA's libraries take 5 GB.
 .venv-cuda/installed: .venv/installed
-	PYENV_VERSION=3.12 $(BIN)/uv venv --quiet --clear --python $(PYTHON_312) $(@D)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) -e ".[cuda]"
 	touch $@
 
@@ -68,13 +56,10 @@ test-extra: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m extra
 
 # Otherwise each command that a test starts might compile its libraries afresh.
-test test-slow test-extra test-lowest test-3.12: export PYTHONDONTWRITEBYTECODE :=
+test test-slow test-extra test-lowest: export PYTHONDONTWRITEBYTECODE :=
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest $(PYTEST_FLAGS) -m "not slow and not extra" $(LOWEST_TESTS)
-
-test-3.12: .venv-3.12/installed
-	.venv-3.12/bin/pytest $(PYTEST_FLAGS) -m "not slow and not extra" $(PYTHON_312_TESTS)
 
 # Needs no GPU. It takes minutes, so CI leaves it out.
 compile-h100: .venv-cuda/installed
@@ -88,5 +73,5 @@ lint: install
 	$(BIN)/lint-imports
 
 lock:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --no-header \
+	$(BIN)/uv pip compile --quiet --universal --python $(BIN)/python --no-annotate --no-header \
 		pyproject.toml --extra serve --group dev --output-file requirements.lock

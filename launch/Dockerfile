@@ -1,9 +1,10 @@
 # From the repository root: docker build --platform linux/amd64 -f launch/Dockerfile -t IMAGE .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # As process 1, Python would ignore SIGTERM until training has set its handler.
+# seqio needs editdistance, which is compiled here as it has no wheel for this Python.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends tini \
+    && apt-get install --yes --no-install-recommends g++ tini \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /unifiedqa

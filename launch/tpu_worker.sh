@@ -22,7 +22,7 @@ install() {
   # The images come with an older Python than ours, and uv fetches a newer one.
   [[ -x ~/uqa-tools/bin/uv ]] || python3 -m pip install --quiet --target ~/uqa-tools uv
   PATH=~/uqa-tools/bin:$PATH
-  uv venv --quiet --allow-existing --python 3.12 ~/uqa-venv
+  uv venv --quiet --allow-existing --python 3.14 ~/uqa-venv
   source ~/uqa-venv/bin/activate
   uv pip install --quiet --compile-bytecode --constraint requirements.lock --editable '.[tpu]'
   bash -e -c "$2"

@@ -1,6 +1,5 @@
 """Files on a disk or in a bucket, and writes that leave the old file or the new one whole."""
 
-from __future__ import annotations
 
 import contextlib
 import os

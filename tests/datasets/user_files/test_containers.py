@@ -9,7 +9,7 @@ import zipfile
 
 import openpyxl
 import pytest
-from backports import zstd
+from compression import zstd
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import UserError

@@ -68,7 +68,7 @@ def unpacked(path: str) -> Iterator[Content]:
         if not (compression := _COMPRESSIONS.get(_suffix(path))):
             yield Content(file, _suffix(path))
             return
-        from backports.zstd import ZstdError
+        from compression.zstd import ZstdError
         from fsspec.compression import compr
 
         name, most = without_compression(path), most_unpacked(file)
