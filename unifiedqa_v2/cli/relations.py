@@ -1,13 +1,14 @@
 """`uqa relations`."""
 
 import enum
+import functools
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unifiedqa_v2.cli import options
-from unifiedqa_v2.cli.answering import announced, check_output, load_model, opened
+from unifiedqa_v2.cli.answering import announced, check_output, index_documents, load_model, opened
 from unifiedqa_v2.cli.interruption import resumable
 from unifiedqa_v2.cli.train import train as train_t5
 from unifiedqa_v2.errors import UserError
@@ -66,6 +67,9 @@ def train(
     glove: Annotated[
         str | None, typer.Option(metavar="FILE", help="Default: learn word vectors from scratch.")
     ] = None,
+    vectors_from: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A T5 whose embedding replaces GloVe.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="In all. Default: the model's own.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Default: the model's own.")] = None,
     seed: Annotated[int | None, typer.Option(help="Of the weights and the data's order.")] = None,
@@ -86,8 +90,9 @@ def train(
     from unifiedqa_v2.training import loop
 
     if model not in (None, *READERS):
-        if glove:
-            raise UserError(f"--glove is for {', '.join(READERS)}, and not for {model}")
+        if glove or vectors_from:
+            flag = "--glove" if glove else "--vectors-from"
+            raise UserError(f"{flag} is for {', '.join(READERS)}, and not for {model}")
         train_t5(
             data,
             model,
@@ -109,6 +114,7 @@ def train(
         MIXTURE_OR_TASK_NAME=data,
         MODEL_DIR=out,
         GLOVE_PATH=glove,
+        VECTORS_FROM=vectors_from,
         TRAIN_STEPS=steps,
         BATCH_SIZE=batch_size,
         RANDOM_SEED=seed,
@@ -169,13 +175,17 @@ def evaluate(
 @app.command()
 def grid(
     out: Annotated[str, typer.Option(metavar="DIR", help="For the runs, tables and figures.")],
+    model: Annotated[
+        list[str] | None,
+        typer.Option(help="A further model to score as it is, such as v2-base. Repeatable."),
+    ] = None,
     data_dir: options.DataDir = None,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
 ) -> None:
     """Train and evaluate all behind Tables 1-4 and Figures 2-3. The same command again resumes.
 
-    Example: uqa relations grid --gin_file=relations/small.gin --out grid
+    Example: uqa relations grid --gin_file=relations/cpu.gin --model v2-small --out grid
     """
     from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations.grid import findings, runs
@@ -186,7 +196,7 @@ def grid(
 
     folder = user_path(out)
     findings.check_owned(folder)
-    planned = runs.Grid(out=folder, data_dir=data_dir, configure=configure)
+    planned = runs.Grid(out=folder, data_dir=data_dir, configure=configure, others=model or ())
     findings.write_findings(planned.run(), folder)
 
 
@@ -198,6 +208,7 @@ def extract(
         typer.Option(metavar="FILE", help="Rows of relation and template, with XXX as the entity."),
     ],
     model: options.Model = None,
+    documents: options.Documents = None,
     output: Annotated[
         str | None, typer.Option(metavar="FILE", help="Appears only once it is complete.")
     ] = None,
@@ -217,6 +228,8 @@ def extract(
     """Write the values of relations that the texts hold, with scores and offsets.
 
     Example: uqa relations extract people.csv --relations relations.csv --model v2-base
+
+    Example: uqa relations extract names.csv --relations r.csv --model v2-base --documents notes/
     """
     check_output(output, [entities, relations, *(gin_file or ())])
     from unifiedqa_v2.datasets.user_files.source import can_read_twice
@@ -233,10 +246,15 @@ def extract(
         SKIP_BAD_ROWS=skip_bad_rows,
     )
     config, total = for_answering(flags), None
-    templates = inputs.read_relations(relations, files := config.files)
+    # Beside documents, `text` is theirs.
+    of_documents = ("text",) if documents else ()
+    files = config.files.only(config.files.columns.keys() - of_documents)
+    templates = inputs.read_relations(relations, files)
+    read = functools.partial(inputs.read_entities, entities, files, needs_text=not documents)
     # A bad row should show before the work begins.
     if can_read_twice(entities):
-        total = sum(1 for _ in inputs.read_entities(entities, files))
+        total = sum(1 for _ in read())
+    index = index_documents(documents, config.files.only(of_documents), output)
 
     from unifiedqa_v2.relations.extraction import voting
     from unifiedqa_v2.runtime import hosts, sharing, startup
@@ -244,12 +262,17 @@ def extract(
     startup.start()
     as_csv = form == Form.CSV if form else (output or "").lower().endswith(".csv")
     with opened(output if hosts.is_lead() else os.devnull) as file:
-        shared = map(inputs.Entity._make, sharing.share(inputs.read_entities(entities, files)))
+        shared = map(inputs.Entity._make, sharing.share(read()))
         rows = inputs.with_progress(shared, total, shown=not file.isatty())
         facts = voting.extract(
-            _load_answerer(config), rows, templates, by_sentence=by_sentence, min_score=min_score
+            _load_answerer(config),
+            rows,
+            templates,
+            documents=index,
+            by_sentence=by_sentence,
+            min_score=min_score,
         )
-        hosts.together(lambda: write_facts(facts, file, as_csv))
+        hosts.together(lambda: write_facts(facts, file, as_csv, with_source=bool(documents)))
 
 
 def _load_answerer(config: "AnswerConfig") -> "Answerer":

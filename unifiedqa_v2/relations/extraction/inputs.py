@@ -18,6 +18,7 @@ from unifiedqa_v2.runtime.progress import progress
 MAX_TEMPLATES = 10_000
 
 _ENTITIES = Schema("rows of entity and text", ("entity", "text"), optional=("id",))
+_NAMES = Schema("rows of entity", ("entity",), optional=("text", "id"))
 _RELATIONS = Schema("rows of relation and template", required=("relation", "template"))
 
 _Item = TypeVar("_Item")
@@ -30,9 +31,13 @@ class Entity(NamedTuple):
     text: str
 
 
-def read_entities(path: str, settings: FileSettings | None = None) -> Iterator[Entity]:
+def read_entities(
+    path: str, settings: FileSettings | None = None, needs_text: bool = True
+) -> Iterator[Entity]:
     """Rows of `entity`, `text` and perhaps `id`, which is otherwise the row's number."""
-    return _read(path, _ENTITIES, settings, _entity)
+    if needs_text:
+        return _read(path, _ENTITIES, settings, _entity)
+    return _read(path, _NAMES, settings, lambda row, number: _entity({"text": "", **row}, number))
 
 
 def read_relations(path: str, settings: FileSettings | None = None) -> dict[str, list[str]]:
@@ -68,7 +73,7 @@ def _read(
     """One set of flags describes both files."""
     if settings:
         settings.check_fields(_ENTITIES.fields + _RELATIONS.fields)
-        own = (*schema.fields, ROWS) if schema is _ENTITIES else schema.fields
+        own = schema.fields if schema is _RELATIONS else (*schema.fields, ROWS)
         schema = schema.with_settings(settings.only(own))
     return read_table(path, schema, lambda cells, number: parse(schema.by_field(cells), number))
 

@@ -5,29 +5,22 @@ import itertools
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from unifiedqa_v2.answering.answers import Answer, Answerer
-from unifiedqa_v2.datasets.sentences import sentence_spans
+from unifiedqa_v2.answering.retrieval import Index
 from unifiedqa_v2.qa.example import PLACEHOLDER, Example, Format
 from unifiedqa_v2.qa.metrics.levy import answer_words
+from unifiedqa_v2.relations.extraction.ballots import Ballot, make_ballots
 from unifiedqa_v2.relations.extraction.facts import Fact
 from unifiedqa_v2.relations.extraction.inputs import Entity
 
 _Span = tuple[int, int]
 _PUNCTUATION = " .,;:!?()'\"-"
+# A text that never names the entity may call it "she", or may be about another. Models answer in
+# both cases, but are surer in the first.
+_LEAST_SCORE_UNNAMED = 0.7
 
 _log = logging.getLogger(__name__)
-
-
-class _Ballot(NamedTuple):
-    """One relation of one entity, put to one passage of its text."""
-
-    number: int
-    entity: Entity
-    relation: str
-    offset: int
-    passage: str
 
 
 def extract(
@@ -35,17 +28,22 @@ def extract(
     entities: Iterable[Entity],
     relations: Mapping[str, Sequence[str]],
     *,
+    documents: Index | None = None,
     by_sentence: bool = False,
     min_score: float = 0.0,
 ) -> Iterator[Fact]:
-    """In the order of the entities and the relations, and then best first."""
-    asked, counted = itertools.tee(_ballots(entities, relations, by_sentence))
+    """In the order of the entities and the relations, and then best first.
+
+    `documents` serve the entities that have no text.
+    """
+    asked, counted = itertools.tee(make_ballots(entities, relations, documents, by_sentence))
     answers = model.answer_stream(
         Example(
             id=ballot.entity.id,
             format=Format.EXTRACTIVE,
             question=template.replace(PLACEHOLDER, ballot.entity.name),
-            context=ballot.passage,
+            context=ballot.passage.text,
+            title=ballot.title,
             relation=ballot.relation,
         )
         for ballot in asked
@@ -61,16 +59,6 @@ def extract(
         yield from (fact for fact in best.values() if fact.score >= min_score)
 
 
-def _ballots(
-    entities: Iterable[Entity], relations: Iterable[str], by_sentence: bool
-) -> Iterator[_Ballot]:
-    for number, entity in enumerate(entities):
-        if entity.text.strip():
-            spans = sentence_spans(entity.text) if by_sentence else [(0, len(entity.text))]
-            for relation, (start, end) in itertools.product(relations, spans):
-                yield _Ballot(number, entity, relation, start, entity.text[start:end])
-
-
 def _warning_of_cuts(answers: Iterable[Answer]) -> Iterator[Answer]:
     warned = False
     for answer in answers:
@@ -80,13 +68,15 @@ def _warning_of_cuts(answers: Iterable[Answer]) -> Iterator[Answer]:
         yield answer
 
 
-def _vote(ballot: _Ballot, answers: Sequence[Answer]) -> list[Fact]:
+def _vote(ballot: Ballot, answers: Sequence[Answer]) -> list[Fact]:
     """Each answer votes with its probability. A value must get more than "no value" does."""
     facts: dict[object, Fact] = {}
     against = 0.0
     for answer in sorted(answers, key=lambda answer: -answer.score):
         weight = answer.score / len(answers)
-        texts = {ballot.passage[slice(*span)]: span for span in _spans(answer, ballot.passage)}
+        texts = {
+            ballot.passage.text[slice(*span)]: span for span in _spans(answer, ballot.passage.text)
+        }
         spans = {_identity(text): span for text, span in texts.items() if text.strip(_PUNCTUATION)}
         # A model with nothing to say often repeats the entity.
         spans.pop(_identity(ballot.entity.name), None)
@@ -96,7 +86,8 @@ def _vote(ballot: _Ballot, answers: Sequence[Answer]) -> list[Fact]:
             facts[identity] = dataclasses.replace(
                 fact, score=fact.score + weight, votes=fact.votes + 1
             )
-    return [fact for fact in facts.values() if fact.score > against]
+    least = against if ballot.is_named else max(against, _LEAST_SCORE_UNNAMED)
+    return [fact for fact in facts.values() if fact.score > least]
 
 
 def _spans(answer: Answer, passage: str) -> list[_Span]:
@@ -110,16 +101,17 @@ def _spans(answer: Answer, passage: str) -> list[_Span]:
     return [match.span() for match in found if match]
 
 
-def _without_votes(ballot: _Ballot, span: _Span) -> Fact:
+def _without_votes(ballot: Ballot, span: _Span) -> Fact:
     return Fact(
         id=ballot.entity.id,
         entity=ballot.entity.name,
         relation=ballot.relation,
-        value=ballot.passage[slice(*span)],
+        value=ballot.passage.text[slice(*span)],
         score=0.0,
-        start=ballot.offset + span[0],
-        end=ballot.offset + span[1],
+        start=ballot.passage.start + span[0],
+        end=ballot.passage.start + span[1],
         votes=0,
+        source=ballot.passage.source,
     )
 
 

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from etils import epath
 
 from unifiedqa_v2.evaluation import plots
+from unifiedqa_v2.evaluation.bootstrap import Estimate
 from unifiedqa_v2.evaluation.results import RELATIONS_REPORT_FILE
 from unifiedqa_v2.evaluation.tables import Table, markdown, show
 from unifiedqa_v2.relations.data.build import AMOUNTS
+from unifiedqa_v2.relations.grid.claims import CLAIMS, Claim, Result, Scores
 from unifiedqa_v2.relations.grid.runs import (
+    AS_GIVEN,
     CHALLENGE,
     ENTITIES,
     LEVY_MODEL,
@@ -18,7 +20,7 @@ from unifiedqa_v2.relations.grid.runs import (
     SQUAD_WITH_TOKEN,
     ZERO_SHOT,
 )
-from unifiedqa_v2.relations.report import NOTES, SCORES, table, write_report
+from unifiedqa_v2.relations.report import NOTES, SCORES, degeneracy, table, write_report
 from unifiedqa_v2.runtime import hosts
 from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.files import write_whole
@@ -27,9 +29,8 @@ from unifiedqa_v2.storage.manifests import Manifest, write_manifest
 _MANIFEST = Manifest("grid.json", version=1, key="runs", writer="uqa relations grid")
 _TABLES_FILE = "tables.md"
 
-_Result = dict[str, Any]
 _F1, _ACCURACY = ("precision", "recall", "f1"), ("accuracy",)
-_ON_SQUAD = (SQUAD, SQUAD_WITH_TOKEN)
+_ON_SQUAD = (SQUAD, SQUAD_WITH_TOKEN, AS_GIVEN)
 # The title, the data of the runs that it lists, their test, and their scores.
 _TABLES = (
     ("Table 1: unseen relations, by training data", (SQUAD, "uwre_relation"), ZERO_SHOT, _F1),
@@ -59,13 +60,14 @@ def check_owned(out: epath.Path) -> None:
     outputs.check_manifest(out, _MANIFEST, names)
 
 
-def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
+def write_findings(results: Sequence[Result], out: epath.Path) -> None:
     if not hosts.is_lead():
         return
     # First, as it is what marks the other files as ours.
     write_manifest(out, _MANIFEST, {"runs": results})
-    tables = [
-        _table(title, (run for run in results if run["data"] in data), test, scores)
+    scored = Scores(results, out)
+    tables = [_claims(scored)] + [
+        _table(title, (run for run in results if run["data"] in data), test, scores, scored)
         for title, data, test, scores in _TABLES
     ]
     [squad] = (run for run in results if (run["model"], run["data"]) == (LEVY_MODEL, SQUAD))
@@ -74,7 +76,7 @@ def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
         title = f"Figure {number}: {subject}, by the amount of UWRE"
         series = {label: _series(results, _SERIES[label]) for label in labels}
         listed = [squad, *(run for runs in series.values() for run in runs)]
-        tables.append(_table(title, listed, test, [score]))
+        tables.append(_table(title, listed, test, [score], scored))
         figures[title] = _figure(series, squad, test, score)
         write_whole(out / f"figure{number}.svg", figures[title].encode())
     write_whole(out / _TABLES_FILE, markdown(tables, NOTES).encode())
@@ -82,25 +84,54 @@ def write_findings(results: Sequence[_Result], out: epath.Path) -> None:
     show(tables, [f"The report, with the figures, is {out / RELATIONS_REPORT_FILE}"])
 
 
-def _series(results: Iterable[_Result], prefix: str) -> list[_Result]:
+def _series(results: Iterable[Result], prefix: str) -> list[Result]:
     return [run for run in results if run["data"] in (f"{prefix}_{size}" for size in AMOUNTS)]
 
 
-def _table(title: str, runs: Iterable[_Result], test: str, scores: Sequence[str]) -> Table:
+def _table(
+    title: str, runs: Iterable[Result], test: str, scores: Sequence[str], scored: Scores
+) -> Table:
     lines = (
         [
             run["model"],
             run["data"],
-            *(f"{count:,}" for count in (run["rows"], run["steps"], run["tasks"][test]["rows"])),
-            *(f"{run['tasks'][test][score]:.1f}" for score in scores),
+            degeneracy(run["tasks"]),
+            *(f"{run[count]:,}" if count in run else "" for count in ("rows", "steps")),
+            f"{run['tasks'][test]['rows']:,}",
+            *(_with_interval(scored.of(run, test, score)) for score in scores),
         ]
         for run in runs
     )
-    header = ["Model", "Trained on", "Rows", "Steps", "Test rows", *map(SCORES.__getitem__, scores)]
-    return table(title, header, lines, text_columns=2)
+    header = [
+        "Model",
+        "Trained on",
+        "Warning",
+        "Rows",
+        "Steps",
+        "Test rows",
+        *map(SCORES.__getitem__, scores),
+    ]
+    return table(title, header, lines, text_columns=3).without_empty_columns()
 
 
-def _figure(series: dict[str, list[_Result]], squad: _Result, test: str, score: str) -> str:
+def _claims(scored: Scores) -> Table:
+    def cells(claim: Claim) -> list[str]:
+        estimate, verdict = scored.judge(claim)
+        measure = f"{'Gain in ' if claim.other else ''}{SCORES[claim.score]}"
+        bounds = (("above", claim.least), ("below", claim.most))
+        needed = ", ".join(f"{side} {bound}" for side, bound in bounds if math.isfinite(bound))
+        return [claim.text, verdict, f"{measure} {needed}", _with_interval(estimate)]
+
+    header = ["Finding", "Appears", "Needs", "Measured (95% interval)"]
+    return table("The paper's findings", header, map(cells, CLAIMS), text_columns=3)
+
+
+def _with_interval(estimate: Estimate) -> str:
+    interval = "" if estimate.low is None else f" ({estimate.low:.1f} to {estimate.high:.1f})"
+    return f"{estimate.value:.1f}{interval}"
+
+
+def _figure(series: dict[str, list[Result]], squad: Result, test: str, score: str) -> str:
     points = {
         label: {math.log10(run["uwre_rows"]): run["tasks"][test][score] for run in runs}
         for label, runs in series.items()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from unifiedqa_v2.training import loop
 ZERO_SHOT, ENTITIES, CHALLENGE = "uwre_relation", "uwre_entity", "uwre_challenge"
 SQUAD, SQUAD_WITH_TOKEN = "squad_negatives", "squad_no_answer_found"
 LEVY_MODEL = "bidaf_bias"
+# In place of the data, for a model that the grid only scores.
+AS_GIVEN = "as given"
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ class Grid:
     data_dir: str | None = None
     # Gives a reader's settings, with these gin macros set.
     configure: Callable[[str, dict[str, object]], ReaderTraining]
+    # Further models to score, such as UnifiedQA.
+    others: Sequence[str] = ()
 
     def run(self) -> list[dict[str, Any]]:
         """For each run: its model, data, size and scores."""
@@ -48,11 +53,12 @@ class Grid:
         configs = [*map(self._config, runs)]
         self._selection([run.data for run in runs]).sources("train")
         self._selection([ZERO_SHOT, ENTITIES, CHALLENGE]).sources("test")
+        others = [*map(self._evaluate_other, dict.fromkeys(self.others))]
         results = []
         for number, (run, config) in enumerate(zip(runs, configs, strict=True), 1):
             _log.info("Run %d of %d: %s on %s", number, len(runs), run.model, run.data)
             results.append(self._train_and_evaluate(run, config))
-        return results
+        return results + others
 
     def runs(self) -> Iterator[Run]:
         every_test, known_relations = (ZERO_SHOT, ENTITIES, CHALLENGE), (ENTITIES, CHALLENGE)
@@ -77,6 +83,7 @@ class Grid:
         folder, step = config.schedule.run.path, config.schedule.run.saved_steps()[-1]
         data_dir = locations.data_dir(self.data_dir)
         uwre = [task for task in mixtures.members(run.data) if task.startswith("uwre")]
+        scores = f"runs/{folder.name}/evaluation-{step}"
         return {
             "model": run.model,
             "data": run.data,
@@ -84,8 +91,18 @@ class Grid:
             "uwre_rows": sum(prepared.count(task, "train", data_dir) for task in uwre),
             "steps": step,
             "summary": job.summary,
-            "tasks": self._scores(run, folder, folder / f"evaluation-{step}"),
+            "evaluation": scores,
+            "tasks": self._scores(run, folder, self.out / scores),
         }
+
+    def _evaluate_other(self, model: str) -> dict[str, Any]:
+        scores = f"others/{urllib.parse.quote(model, safe='')}"
+        tests, out = self._selection([ZERO_SHOT, ENTITIES, CHALLENGE]), str(self.out / scores)
+        found = evaluation.evaluate(
+            EvalConfig(model=model, data=tests, split="test", output_dir=out)
+        )
+        tasks = found["tasks"] if found else {}
+        return {"model": model, "data": AS_GIVEN, "evaluation": scores, "tasks": tasks}
 
     def _scores(self, run: Run, folder: epath.Path, out: epath.Path) -> dict[str, Any]:
         tests = self._selection(run.tests)

@@ -9,23 +9,25 @@ import jax.numpy as jnp
 
 from unifiedqa_v2.relations.models.config import ReaderConfig
 from unifiedqa_v2.relations.models.features import Inputs
-from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding, Highway, masked, score
+from unifiedqa_v2.relations.models.layers import BiLSTM, Dropout, Embedding, Highway, masked, score
 from unifiedqa_v2.relations.models.spans import Pointers
 
 
 class BiDAF(nn.Module):
     config: ReaderConfig
     learnt_rows: int
+    mixed: bool = False
 
     @nn.compact
     def __call__(
         self, inputs: Inputs, frozen: jax.Array, gold_starts: jax.Array | None = None
     ) -> Pointers:
         """Considers every start, or in training, with dropout, the gold one."""
-        config, mask_BT = self.config, inputs.context.mask
-        drop = nn.Dropout(config.dropout_rate, deterministic=gold_starts is None)
-        embed, highway = Embedding(config, self.learnt_rows), Highway(config.highway_layers)
-        encode = BiLSTM(config.hidden_size, name="contextual")
+        config, mixed, mask_BT = self.config, self.mixed, inputs.context.mask
+        drop = Dropout(config.dropout_rate, deterministic=gold_starts is None, mixed=mixed)
+        embed = Embedding(config, self.learnt_rows, mixed)
+        highway = Highway(config.highway_layers, mixed)
+        encode = BiLSTM(config.hidden_size, mixed, name="contextual")
         question_BQD, context_BTD = (
             encode(drop(highway(embed(text, frozen))), text.mask)
             for text in (inputs.question, inputs.context)
@@ -33,7 +35,7 @@ class BiDAF(nn.Module):
         attended_BTD = self._attend(context_BTD, question_BQD, mask_BT, inputs.question.mask)
 
         def model(x_BTD: jax.Array, name: str) -> jax.Array:
-            return BiLSTM(config.hidden_size, name=name)(drop(x_BTD), mask_BT)
+            return BiLSTM(config.hidden_size, mixed, name=name)(drop(x_BTD), mask_BT)
 
         def point(x_BTD: jax.Array, name: str) -> jax.Array:
             return masked(score(drop(jnp.concatenate([attended_BTD, x_BTD], -1)), name), mask_BT)
@@ -55,7 +57,8 @@ class BiDAF(nn.Module):
         self, context: jax.Array, question: jax.Array, mask_BT: jax.Array, mask_BQ: jax.Array
     ) -> jax.Array:
         """Attention from the context to the question, and back."""
-        product = self.param("product", nn.initializers.normal(0.1), context.shape[-1:])
+        # It starts as a dot product, so a word attends to its like in the question from step one.
+        product = self.param("product", nn.initializers.ones, context.shape[-1:])
         # The paper's w . [h; u; h * u], without making that vector for every pair of words.
         similarity_BTQ = masked(
             score(context, "context")[:, :, None]

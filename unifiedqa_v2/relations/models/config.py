@@ -27,6 +27,8 @@ class ReaderConfig:
     context_lengths: Sequence[Annotated[int, Field(ge=4, le=MAX_WORDS)]]
     longest_answer: PositiveInt | None
     start_beams: PositiveInt
+    # A run that names none has the papers'.
+    abstains_against: Literal["best_span", "all_spans"] = "best_span"
 
     def __post_init__(self) -> None:
         # A tuple, because compiled programs are keyed by the config.

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 
 from unifiedqa_v2.relations.models.config import ReaderConfig
 from unifiedqa_v2.relations.models.features import Inputs
-from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding, Highway, masked, score
+from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding, Highway, dense, masked, score
 from unifiedqa_v2.relations.models.spans import Pointers
 
 
 class FastQA(nn.Module):
     config: ReaderConfig
     learnt_rows: int
+    mixed: bool = False
 
     @nn.compact
     def __call__(
@@ -39,9 +40,9 @@ class FastQA(nn.Module):
         return Pointers(starts_BK, jnp.take_along_axis(start_BT, starts_BK, 1)[..., None] + end_BKT)
 
     def _encode(self, inputs: Inputs, frozen: jax.Array, training: bool) -> list[jax.Array]:
-        config, size = self.config, self.config.hidden_size
-        embed, project = Embedding(config, self.learnt_rows), nn.Dense(size)
-        highway, encode = Highway(config.highway_layers), BiLSTM(size)
+        config, size, mixed = self.config, self.config.hidden_size, self.mixed
+        embed, project = Embedding(config, self.learnt_rows, mixed), dense(size, mixed)
+        highway, encode = Highway(config.highway_layers, mixed), BiLSTM(size, mixed)
         # One mask for all the words of a question and its context.
         ones = jnp.ones((len(inputs.in_question), 1, size))
         kept = nn.Dropout(config.dropout_rate, deterministic=not training)(ones)
@@ -55,7 +56,7 @@ class FastQA(nn.Module):
         )
         return [
             jnp.tanh(
-                nn.Dense(size, use_bias=False, kernel_init=_two_identities)(
+                dense(size, mixed, use_bias=False, kernel_init=_two_identities)(
                     encode(jnp.concatenate([words, feature], -1), text.mask)
                 )
             )
@@ -67,7 +68,9 @@ class FastQA(nn.Module):
     def _point(self, parts: Sequence[jax.Array], name: str) -> jax.Array:
         """One hidden layer over the parts, summed so that none is copied for every word."""
         first, *others = (
-            nn.Dense(self.config.hidden_size, use_bias=index == 0, name=f"{name}_{index}")(part)
+            dense(self.config.hidden_size, self.mixed, use_bias=index == 0, name=f"{name}_{index}")(
+                part
+            )
             for index, part in enumerate(parts)
         )
         return score(nn.relu(sum(others, first)), name)

@@ -19,12 +19,14 @@ from unifiedqa_v2.relations.models.words import WORD, Words
 
 # A word is spelt by its first bytes of UTF-8, in which 0 is padding.
 WORD_BYTES = 16
+# In words. Nearly every batch's questions fit, and are then padded no further.
+_SHORT_QUESTION = 32
 
 Span = tuple[int, int]
 
 
 class Text(NamedTuple):
-    words: Any  # [batch, length]
+    words: Any  # [batch, length], and with vectors from a T5 an axis for pieces
     spellings: Any  # [batch, length, WORD_BYTES]
     mask: Any  # [batch, length]
 
@@ -105,8 +107,10 @@ def make_inputs(batch: Sequence[Window], rows: int, words: Words, config: Reader
     for row, (window, context) in enumerate(zip(batch, contexts, strict=True)):
         asked = {word.lower() for word in window.question}
         in_question[row, : len(context)] = [word.lower() in asked for word in context]
+    questions = [window.question for window in batch]
+    is_short = max(map(len, questions)) <= _SHORT_QUESTION < config.question_length
     return Inputs(
-        _text([window.question for window in batch], (rows, config.question_length), words),
+        _text(questions, (rows, _SHORT_QUESTION if is_short else config.question_length), words),
         _text(contexts, (rows, length), words),
         in_question,
     )
@@ -117,8 +121,10 @@ def _text(texts: Sequence[Sequence[str]], shape: tuple[int, int], words: Words) 
     for row, text in enumerate(texts):
         mask[row, : len(text)] = True
     flat = [word for text in texts for word in text]
-    numbers, spellings = np.zeros(shape, np.int32), np.zeros((*shape, WORD_BYTES), np.uint8)
-    numbers[mask] = [*map(words.number, flat)]
+    found = words.numbers(flat)
+    numbers = np.zeros((*shape, *found.shape[1:]), np.int32)
+    numbers[mask] = found
+    spellings = np.zeros((*shape, WORD_BYTES), np.uint8)
     spelt = np.frombuffer(b"".join(map(_spelling, flat)), np.uint8)
     spellings[mask] = spelt.reshape(-1, WORD_BYTES)
     return Text(numbers, spellings, mask)

@@ -25,6 +25,7 @@ from unifiedqa_v2.relations.models.config import ReaderConfig
 from unifiedqa_v2.relations.models.fastqa import FastQA
 from unifiedqa_v2.relations.models.features import Inputs, Window, make_inputs, windows
 from unifiedqa_v2.relations.models.spans import Best, Pointers, best_span
+from unifiedqa_v2.relations.models.stored_words import stored_words
 from unifiedqa_v2.relations.models.words import WORD, Words
 from unifiedqa_v2.storage.run_folder import RunFolder
 
@@ -35,8 +36,8 @@ _ROWS_ON_A_DEVICE = 32
 _ROUND_WINDOWS = 2048
 
 
-def make_network(config: ReaderConfig, words: Words) -> Network:
-    return (BiDAF if config.architecture == "bidaf" else FastQA)(config, words.learnt_rows)
+def make_network(config: ReaderConfig, words: Words, mixed: bool = False) -> Network:
+    return (BiDAF if config.architecture == "bidaf" else FastQA)(config, words.learnt_rows, mixed)
 
 
 def data_mesh() -> Mesh:
@@ -55,7 +56,7 @@ def random_weights(network: Network, seed: int) -> Weights:
 
 def point(network: Network, weights: Weights, *arguments: Any, **options: Any) -> Pointers:
     variables = {"params": traverse_util.unflatten_dict(weights, sep="-")}
-    with full_precision(*weights.values()):
+    with full_precision("bfloat16" if network.mixed else "float32"):
         return network.apply(variables, *arguments, **options)  # type: ignore[return-value]
 
 
@@ -63,7 +64,12 @@ def point(network: Network, weights: Weights, *arguments: Any, **options: Any) -
 def _best(network: Network, mesh: Mesh, weights: Weights, inputs: Inputs, frozen: Any) -> Best:
     config = network.config
     pointers = point(network, weights, inputs, frozen)
-    best = best_span(pointers, config.longest_answer, zero_is_a_word=config.abstention == "token")
+    best = best_span(
+        pointers,
+        config.longest_answer,
+        zero_is_a_word=config.abstention == "token",
+        against_all=config.abstains_against == "all_spans",
+    )
     return jax.lax.with_sharding_constraint(best, sharding(mesh))
 
 
@@ -85,7 +91,7 @@ class Reader:
         """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
         run = RunFolder.containing(path) or RunFolder(path)
         manifest = run.manifest()
-        words = Words.from_run(run, manifest["vocabulary"])
+        words = stored_words(run, manifest)
         mesh = data_mesh()
         saved = SavedWeights(run, path)
         arrays = {name: finite(saved.read(name), name, saved.folder) for name in saved.checksums}

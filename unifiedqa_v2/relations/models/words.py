@@ -14,13 +14,12 @@ import numpy as np
 from unifiedqa_v2.datasets.user_files.source import error_at, read_lines
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER_FOUND
-from unifiedqa_v2.storage.run_folder import RunFolder
 
 WORD = re.compile(r"\w+|[^\w\s]")
 WORDS_FILE, VECTORS_FILE = "words.json", "vectors.npy"
 
 # Unknown words are number 0. Both have learnt vectors, even beside GloVe's.
-_SPECIAL = ("", NO_ANSWER_FOUND)
+SPECIAL = ("", NO_ANSWER_FOUND)
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +37,9 @@ class Words:
     def number(self, word: str) -> int:
         return self._numbers.get(word) or self._numbers.get(word.lower(), 0)
 
+    def numbers(self, words: Sequence[str]) -> np.ndarray:
+        return np.array([*map(self.number, words)], np.int32)
+
     @classmethod
     def from_texts(cls, texts: Iterable[str], most: int, size: int) -> "Words":
         """Leaves out words that come only once, so that the unknown word is trained too."""
@@ -45,7 +47,7 @@ class Words:
         for text in texts:
             counts.update(WORD.findall(text.lower()))
         common = [word for word, count in counts.most_common(most) if count > 1]
-        return cls([*_SPECIAL, *common][: max(most, len(_SPECIAL))], np.zeros((0, size), "float32"))
+        return cls([*SPECIAL, *common][: max(most, len(SPECIAL))], np.zeros((0, size), "float32"))
 
     @classmethod
     def from_glove(cls, path: str, most: int, size: int) -> "Words":
@@ -65,14 +67,7 @@ class Words:
             raise UserError(f"{path}: there are no vectors in this file")
         if next(lines, None):
             _log.info("Using the first %d words of %s, as VOCABULARY_SIZE says", most, path)
-        return cls([*_SPECIAL, *words], np.stack(vectors))
-
-    @classmethod
-    def from_run(cls, run: RunFolder, fingerprint: str) -> "Words":
-        files = {name: run.read(name) for name in (WORDS_FILE, VECTORS_FILE)}
-        if files_fingerprint(files) != fingerprint:
-            raise UserError(f"{run}: {WORDS_FILE} or {VECTORS_FILE} is damaged")
-        return cls(json.loads(files[WORDS_FILE]), np.load(io.BytesIO(files[VECTORS_FILE])))
+        return cls([*SPECIAL, *words], np.stack(vectors))
 
     def files(self) -> dict[str, bytes]:
         """Frozen vectors are stored once, not in every checkpoint."""
@@ -82,7 +77,7 @@ class Words:
 
 
 def files_fingerprint(files: dict[str, bytes]) -> str:
-    return hashlib.sha256(files[WORDS_FILE] + files[VECTORS_FILE]).hexdigest()
+    return hashlib.sha256(b"".join(files.values())).hexdigest()
 
 
 def _entry(line: str, size: int, first: bool) -> tuple[str, np.ndarray]:

@@ -26,6 +26,9 @@ class ReaderTraining:
     optimisation: Optimisation
     data: Selection
     glove_path: str | None
+    vectors_from: str | None
+    # None: that of the run, or else the faster on this machine.
+    dtype: Literal["float32", "mixed"] | None
     vocabulary_size: PositiveInt
     # None: as many as `epochs` take.
     steps: PositiveInt | None
@@ -37,3 +40,5 @@ class ReaderTraining:
     def __post_init__(self) -> None:
         if not self.data.names:
             raise UserError("name a task, a mixture or a file to train on")
+        if self.glove_path and self.vectors_from:
+            raise UserError("give either --glove or --vectors-from")
