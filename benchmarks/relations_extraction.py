@@ -1,6 +1,6 @@
 """How many values `uqa relations extract` finds, how many it makes up, and how long it takes.
 
-    python -m benchmarks.relations_extraction --model google/flan-t5-base --cases DIR --data-dir DATA
+    python -m benchmarks.relations_extraction --model MODEL --cases DIR --data-dir DATA
 
 DIR holds people.csv, relations.csv and people_gold.json. DATA is from `uqa relations build`.
 Beside it stands the simplest thing that a user could do: `uqa answer` on the same questions.

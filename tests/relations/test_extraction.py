@@ -10,9 +10,12 @@ from hypothesis import given
 
 from tests import fuzzing, support
 from unifiedqa_v2.answering.answers import Answer
+from unifiedqa_v2.answering.passages import Passage
+from unifiedqa_v2.answering.retrieval import Document, Index
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.relations.extraction.facts import write_facts
 from unifiedqa_v2.relations.extraction.inputs import Entity, read_entities, read_relations
+from unifiedqa_v2.relations.extraction.subjects import Subjects
 from unifiedqa_v2.relations.extraction.voting import extract
 
 TEXT = "Zoë plays the oboe and Piano. She paid 1.5 or 15. Her oboe is old."
@@ -63,6 +66,74 @@ def test_entities_stream_and_stay_apart():
     facts = extract(Scripted(), entities, {"a": ["XXX|oboe|1"], "b": ["XXX|oboe|1", "XXX||.1"]})
     found = [fact.id + fact.relation for fact in itertools.islice(facts, 4)]
     assert found == ["1a", "1b", "3a", "3b"]
+
+
+@pytest.mark.parametrize(
+    ("entity", "score", "is_found"),
+    [("Zoë Ash", 0.5, True), ("Zoe (oboist)", 0.5, True), ("Bo", 0.5, False), ("Bo", 0.9, True)],
+)
+def test_a_text_that_never_names_the_entity_needs_a_surer_answer(entity, score, is_found):
+    facts = extract(Scripted(), [Entity("1", entity, TEXT)], {"r": [f"XXX|oboe|{score}"]})
+    assert len(list(facts)) == is_found
+
+
+def index_of(**documents):
+    """Each line becomes a passage."""
+    texts = {k: "\n\n".join(x + " ." * 100 for x in lines) for k, lines in documents.items()}
+    return Index(Document(Passage(text, title), title) for title, text in texts.items())
+
+
+@pytest.mark.parametrize(
+    ("entity", "openings"),
+    [
+        ("Zoë Ash", ["Zoë Ash", "In May", "Ash left", "Born here"]),
+        ("Bo Ash (painter)", ["Bo Ash", "He paints"]),
+        ("The Who", ["The Who"]),
+        ("Cy Ash", []),
+    ],
+)
+def test_only_passages_about_the_entity_are_read(entity, openings):
+    index = index_of(
+        a=[
+            "It rains",
+            "Zoë Ash",
+            "In May she sang",
+            "Ash left",
+            "Rain fell",
+            "Bo Ash",
+            "He paints",
+        ],
+        b=["She sings", "The Who"],
+        zoe_ash=["Born here"],
+    )
+    found = [" ".join(x.text.split()[:2]) for x in Subjects(index).passages(entity)]
+    assert found == openings
+
+
+def test_documents_serve_entities_without_a_text(caplog):
+    index = index_of(Zoë=["One", "Two", "Three", "Four", "She plays the oboe"], Bo=["An oboe"])
+    entities = [Entity("1", "Zoë", ""), Entity("2", "Cy", ""), Entity("3", "Bo", "Bo's oboe")]
+    relations = {"r": ["XXX plays|oboe|.5"], "s": ["XXX|Four|.5"]}
+    facts = list(extract(Scripted(), entities, relations, documents=index))
+    assert [(x.id, x.relation, x.source, x.start) for x in facts] == [
+        ("1", "r", "Zoë", index.passages[4].start + 14),
+        ("3", "r", None, 5),
+    ]
+    assert caplog.messages == ["No document names 1 of the entities, such as 'Cy'"]
+
+
+def test_the_command_takes_documents(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unifiedqa_v2.cli.relations._load_answerer", lambda config: Scripted())
+    (tmp_path / "r.csv").write_text("relation,template\nplays,XXX|oboe|1")
+    (tmp_path / "e.csv").write_text("entity\nZoë\nBo")
+    (tmp_path / "d.jsonl").write_text(json.dumps({"id": "z", "story": TEXT}))
+    support.uqa(
+        *("relations", "extract", "e.csv", "--relations", "r.csv", "--model", "unused"),
+        *("--documents", "d.jsonl", "--column", "text=story", "--output", "facts.jsonl"),
+    )
+    [fact] = support.read_lines(tmp_path / "facts.jsonl")
+    assert (fact["entity"], fact["source"], fact["start"]) == ("Zoë", "d.jsonl#z", 14)
 
 
 def test_csv_holds_what_json_lines_do():

@@ -5,6 +5,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from etils import epath
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -14,10 +15,13 @@ from unifiedqa_v2.qa.example import NO_ANSWER, NO_ANSWER_FOUND, Example, Format
 from unifiedqa_v2.relations.models import features
 from unifiedqa_v2.relations.models.config import READERS
 from unifiedqa_v2.relations.models.fastqa import word_in_question
-from unifiedqa_v2.relations.models.layers import BiLSTM, Embedding
+from unifiedqa_v2.relations.models.layers import BiLSTM, Dropout, Embedding, dense
+from unifiedqa_v2.relations.models.pieces import PiecedWords
 from unifiedqa_v2.relations.models.reader import make_network, point, random_weights
 from unifiedqa_v2.relations.models.spans import Pointers, best_span
-from unifiedqa_v2.relations.models.words import Words
+from unifiedqa_v2.relations.models.stored_words import stored_words
+from unifiedqa_v2.relations.models.words import Words, files_fingerprint
+from unifiedqa_v2.storage.run_folder import RunFolder
 
 WORDS = Words.from_texts(["who has a red cat ? ann"] * 2, most=32, size=16)
 PAIRS = [("Who has a cat?", "Ann has a red Cat."), ("Who?", "Zoë"), ("", "a cat"), ("Who?", "")]
@@ -33,13 +37,34 @@ def inputs_of(pairs, config, rows):
     return features.make_inputs(batch, rows, WORDS, config)
 
 
+def weights_of(network):
+    rng = np.random.default_rng(0)
+    shapes = random_weights.eval_shape(network, 0)
+    return {name: rng.normal(0, 0.3, x.shape).astype("float32") for name, x in shapes.items()}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_reader_computes_what_plain_pytorch_does(reader, reader_gin):
+    import torch
+
+    from benchmarks.peers import torch_readers
+
+    config = config_of(reader, reader_gin)
+    network = make_network(config, WORDS)
+    weights, inputs = weights_of(network), inputs_of(PAIRS, config, rows=5)
+    starts, joint = jax.device_get(jitted_point(network, weights, inputs, WORDS.vectors))
+    peer = (torch_readers.FastQA if reader == "fastqa" else torch_readers.BiDAF)(weights, 0)
+    first_row = jax.tree.map(lambda array: torch.tensor(array[:1]), inputs)
+    for candidate, end in [(0, 0), (1, 4), (3, 6)]:
+        loss = peer(first_row, torch.tensor([int(starts[0, candidate])]), torch.tensor([end]))
+        assert -joint[0, candidate, end] == pytest.approx(loss.item(), rel=1e-5)
+
+
 @pytest.mark.parametrize("reader", READERS)
 def test_padding_changes_nothing(reader, reader_gin):
     config = config_of(reader, reader_gin)
     network = make_network(config, WORDS)
-    rng = np.random.default_rng(0)
-    shapes = random_weights.eval_shape(network, 0)
-    weights = {name: rng.normal(0, 0.3, x.shape).astype("float32") for name, x in shapes.items()}
+    weights = weights_of(network)
     # The first pair fills these lengths exactly.
     length = 6 + (config.abstention == "token")
     tight = dataclasses.replace(config, context_lengths=(length, 99), question_length=5)
@@ -78,6 +103,59 @@ def test_the_best_span_is_that_of_brute_force(longest, zero_is_a_word):
 def test_a_span_must_exceed_the_bias():
     pointers = Pointers(np.arange(3)[None], np.zeros((1, 3, 3)))
     assert jax.jit(best_span, static_argnums=(1, 2))(pointers, None, False).start == 0
+
+
+@pytest.mark.parametrize("zero_is_a_word", [False, True])
+def test_a_reader_that_is_unsure_where_the_answer_is_still_answers(zero_is_a_word):
+    chances = np.log([[0.4, 0.25, 0.2, 0.15], [0.55, 0.43, 0.01, 0.01]])
+    pointers = Pointers(np.tile(np.arange(4), (2, 1)), chances[:, :, None] + chances[:, None])
+    search = jax.jit(best_span, static_argnums=(1, 2, 3))
+    assert search(pointers, None, zero_is_a_word, False).start.tolist() == [0, 0]
+    assert search(pointers, None, zero_is_a_word, True).start.tolist() == [1, 0]
+
+
+def test_mixed_layers_agree_with_float32():
+    x = np.random.default_rng(0).normal(size=(50, 99, 3)).astype("float32")
+    weights = {"params": {"kernel": x[0, :3], "bias": x[1, 0]}}
+    exact, narrow = (jax.jit(dense(3, mixed).apply)(weights, x) for mixed in (False, True))
+    assert 0 < np.abs(exact - narrow).max() < 0.05
+    layer = Dropout(0.25, deterministic=False, mixed=True)
+    kept = np.array(jax.jit(layer.apply)({}, x, rngs={"dropout": jax.random.key(0)}))
+    assert (kept == 0).mean() == pytest.approx(0.25, abs=0.02)
+    np.testing.assert_allclose(kept[kept != 0], x[kept != 0] / 0.75, rtol=1e-6)
+
+
+def test_any_word_has_a_vector_from_a_t5(tmp_path, config):
+    model = support.random_model(support.TOY_CONFIG)
+    words = PiecedWords.from_t5(model, config.word_size)
+    [token], pieces = map(model.vocabulary.tokens, ["cat", "tac"])
+    pieces = [x for x in pieces if model.vocabulary.processor.id_to_piece(x) != "▁"]
+    assert len(pieces) > 1
+    text = features.make_inputs([next(features.windows("", "cat tac", config))], 1, words, config)[
+        1
+    ]
+    layer = Embedding(config, words.learnt_rows)
+    shapes = jax.eval_shape(layer.init, jax.random.key(0), text, words.vectors)
+    weights = jax.tree.map(lambda x: np.ones(x.shape, "float32"), shapes)
+    found = np.array(jax.jit(layer.apply)(weights, text, words.vectors))[0, :3, : config.word_size]
+    expected = [words.vectors[token], words.vectors[np.resize(pieces, 4)].mean(0)]
+    np.testing.assert_allclose(found, [np.ones(config.word_size), *expected], atol=1e-6)
+    assert (np.diff(words.vectors.var(0)) < 0).all()
+
+    for name, content in words.files().items():
+        (tmp_path / name).write_bytes(content)
+    manifest = {"vectors_from": "toy", "vocabulary": files_fingerprint(words.files())}
+    again = stored_words(RunFolder(epath.Path(tmp_path)), manifest)
+    np.testing.assert_array_equal(again.numbers(["tac"]), words.numbers(["tac"]))
+    np.testing.assert_array_equal(again.vectors, words.vectors)
+    with pytest.raises(UserError, match="WORD_SIZE is 9999, but"):
+        PiecedWords.from_t5(model, 9999)
+
+
+def test_a_negative_trains_on_the_window_most_like_its_question(config):
+    context = " ".join(["dust"] * 90 + ["owls hunt"])
+    window, gold = features.training_window("Do owls hunt?", context, (0, 0), config)
+    assert (window.words[-2:], gold) == (["owls", "hunt"], (0, 0))
 
 
 def test_the_lstm_is_that_of_flax():

@@ -135,6 +135,7 @@ def test_a_checkpoint_that_is_cut_off_gives_one_line(run, built, tmp_path):
         ("bidaf", "OPTIMIZER=sgd", "OPTIMIZER must be 'adadelta' or 'adam'"),
         ("bidaf", "CONTEXT_LENGTHS=(2,)", "CONTEXT_LENGTHS must be greater than or equal to 4"),
         ("bidaf", "GLOVE_PATH=absent.txt", "absent.txt: cannot be read"),
+        ("bidaf", "ACTIVATION_DTYPE=int8", "ACTIVATION_DTYPE must be 'float32' or 'mixed'"),
         (None, "RANDOM_SEED=1", "give --model one of"),
     ],
 )
@@ -196,23 +197,25 @@ def test_an_evaluation_resumes_takes_a_limit_and_is_compared(
 
 
 @pytest.mark.slow
-def test_the_grid_draws_everything_and_resumes(built, reader_gin, tmp_path, monkeypatch):
+def test_the_grid_draws_everything_and_resumes(run, built, reader_gin, tmp_path, monkeypatch):
     out = epath.Path(tmp_path)
 
     def configure(reader, macros):
         return support.reader_config(reader, reader_gin, TRAIN_STEPS=2, **macros)
 
-    grid = Grid(out=out, data_dir=str(built), configure=configure)
+    grid = Grid(out=out, data_dir=str(built), configure=configure, others=[str(run)])
     results = grid.run()
-    assert len(results) == 9
-    mixed = next(run for run in results if run["data"] == "squad_and_uwre_1k")
+    assert len(results) == 10
+    mixed = next(x for x in results if x["data"] == "squad_and_uwre_1k")
     assert mixed["rows"] - 7 == mixed["uwre_rows"] == prepared.count("uwre_1k", "train", built)
     findings.write_findings(results, out)
     page = (out / "relations.html").read_text()
     assert (page.count("<h2>Table"), page.count("<h2>Figure"), page.count("<svg")) == (4, 2, 2)
     assert "SQuAD + UWRE+" in (out / "figure3.svg").read_text()
 
-    monkeypatch.delattr(evaluation, "evaluate")
+    assert (out / "tables.md").read_text().count("| as given |") == 2
+
+    monkeypatch.delattr(Reader, "answer_stream")
     monkeypatch.delattr(ReaderJob, "step")
     assert grid.run() == results
     (out / "grid.json").write_text('{"format_version": 2}')

@@ -15,7 +15,7 @@ SCORES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "accuracy": 
 NOTES = (
     'A correct "no answer" adds to accuracy alone. An answer to a negative costs precision.',
     "Where no row has an answer, as in the challenge set, only accuracy has a meaning.",
-    "A model is marked if it answers at most 1% of rows, or at least 99%. Its scores show no skill.",
+    "A model that answers at most 1% of rows, or at least 99%, is marked as such.",
 )
 _DEGENERATE_SHARE = 0.01
 
