@@ -9,10 +9,12 @@ TEST_TOOLS := --constraint requirements.lock hypothesis pytest pytest-xdist
 PYTEST_FLAGS ?= --numprocesses 2 --dist loadfile
 
 # What leans hardest on libraries: the Hub, weights, training, buckets, users' files and reports.
+# The lowest JAX is the one that GPUs get, so the tests of their kernel run only there.
 LOWEST_TESTS := tests/cli/test_catalogue.py tests/cli/test_score.py tests/model/formats \
 	tests/test_buckets.py tests/datasets/user_files tests/datasets/test_download.py \
 	tests/datasets/test_preparation.py tests/evaluation/test_comparison.py \
-	tests/evaluation/test_report.py tests/qa
+	tests/evaluation/test_report.py tests/qa tests/model/test_kernels.py tests/model/test_t5.py \
+	tests/training/test_sharding.py tests/training/test_sums.py
 
 .PHONY: install quickstart test test-slow test-extra test-lowest compile-h100 lint lock
 

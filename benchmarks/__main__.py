@@ -80,7 +80,7 @@ class Benchmarks:
         }
         self._report(f"Answer with {model}", "questions/s", rates, per_question)
         for name, (_, generated) in results.items():
-            same = sum(map(operator.eq, generated, texts))
+            same = sum(map(operator.eq, generated, texts, strict=True))
             print(f"  {same} of {len(pairs)} answers are the same as those of {name}")
 
     def command(self, size: str) -> None:
@@ -102,7 +102,8 @@ class Benchmarks:
             )
         self._report(f"Whole commands with {model}", "questions/s", rates)
         for name, own in answers.items():
-            print(f"  {sum(map(operator.eq, own, answers['ours']))} answers of {name} are ours")
+            same = sum(map(operator.eq, own, answers["ours"], strict=True))
+            print(f"  {same} answers of {name} are ours")
 
     def latency(self, size: str) -> None:
         model, file = f"google/flan-t5-{size}", self.workload / "infer.tsv"

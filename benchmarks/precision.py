@@ -29,7 +29,7 @@ def main(model: str, *files: str) -> None:
             examples = [example for example in read_examples(file) if example.answers]
             seconds, found = timed(lambda x=examples, qa=loaded: qa.answer_batch(x))
             answers = [answer.answer or NO_ANSWER for answer in found]
-            same = sum(map(str.__eq__, answers, exact.setdefault(file, answers)))
+            same = sum(map(str.__eq__, answers, exact.setdefault(file, answers), strict=True))
             score = statistics.fmean(
                 100
                 * METRICS[default_metric(example.options)](answer, example.answers, example.options)

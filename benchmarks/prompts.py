@@ -69,7 +69,7 @@ def fill(prompt: str | None, example: Example) -> str:
 def run(qa: UnifiedQA, texts: list[str], candidates: Sequence[Sequence[str]] = ()) -> list:
     """Each one's text, and its candidates' log-likelihoods and lengths."""
     encoded = map(qa.vocabulary.encode, candidates) if candidates else [[]] * len(texts)
-    inputs = map(_Input, qa.vocabulary.encode(texts), encoded)
+    inputs = map(_Input, qa.vocabulary.encode(texts), encoded, strict=True)
     outputs = qa.engine.run(inputs, candidates=lambda items, _: [x.candidates for x in items])
     return [(qa.vocabulary.decode(x.generations[0].tokens), *x[2:4]) for x in outputs]
 

@@ -58,7 +58,7 @@ def uwre(model: UnifiedQA, data_dir: Path, split: str, count: int) -> None:
     asked = [row for kind in kinds for row in random.Random(0).sample(kind, count)]
     plain = model.answer_batch({"question": x.question, "context": x.context} for x in asked)
     offered = model.answer_batch(asked)
-    ours = [*map(_best_value, asked, offered)]
+    ours = [*map(_best_value, asked, offered, strict=True)]
     print("| | Found | Found exactly | Negatives filled | Challenge rows filled |")
     results = {
         "uqa answer": [x.answer for x in plain],

@@ -15,7 +15,9 @@ COPY unifiedqa_v2 unifiedqa_v2
 
 # tpu, or cuda.
 ARG ACCELERATOR=tpu
-RUN pip install --no-cache-dir --constraint requirements.lock --editable ".[$ACCELERATOR]"
+# The accelerator's extra chooses JAX.
+RUN sed --in-place '/^jax/d' requirements.lock \
+    && pip install --no-cache-dir --constraint requirements.lock --editable ".[$ACCELERATOR]"
 
 ENV PYTHONUNBUFFERED=1
 ENTRYPOINT ["tini", "--"]

@@ -126,7 +126,7 @@ def with_env(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
 
 def execute(
     command: Sequence[str], dry_run: bool, *, stdin: str | None = None, capture: bool = False
-) -> "subprocess.CompletedProcess[str]":
+) -> subprocess.CompletedProcess[str]:
     """Runs a command, or prints it in a form that a shell would run the same way."""
     if dry_run:
         end = "END"

@@ -9,12 +9,21 @@ from jax.experimental.pallas.tpu import InterpretParams
 from jax.sharding import AbstractDevice, AbstractMesh
 
 from unifiedqa_v2.model.attention import KERNELS
-from unifiedqa_v2.model.kernels import gpu, tpu
+from unifiedqa_v2.model.kernels import tpu
 
-INTERPRETED = {
-    "gpu": functools.partial(gpu.attend, interpret=True),
-    "tpu": functools.partial(tpu.attend, interpret=InterpretParams()),
-}
+
+def gpu_kernel():
+    if jax.__version_info__ >= (0, 12):
+        pytest.skip("GPUs get an earlier JAX, with which `make test-lowest` runs this")
+    from unifiedqa_v2.model.kernels import gpu
+
+    return gpu.attend
+
+
+def interpreted(platform):
+    if platform == "tpu":
+        return functools.partial(tpu.attend, interpret=InterpretParams())
+    return functools.partial(gpu_kernel(), interpret=True)
 
 
 def operands(length, head_dim):
@@ -40,9 +49,9 @@ def with_gradients(kernel):
     [("gpu", 300, 64), ("gpu", 256, 128), ("gpu", 40, 12), ("tpu", 600, 64), ("tpu", 100, 128)],
 )
 def test_values_and_gradients_are_the_plain_kernels(platform, length, head_dim):
-    inputs = operands(length, head_dim)
+    kernel, inputs = interpreted(platform), operands(length, head_dim)
     expected = with_gradients(KERNELS["plain"])(*inputs)
-    for ours, plain in zip(with_gradients(INTERPRETED[platform])(*inputs), expected, strict=True):
+    for ours, plain in zip(with_gradients(kernel)(*inputs), expected, strict=True):
         assert np.linalg.norm(ours - plain) < 1e-5 * np.linalg.norm(plain)
 
 
@@ -52,6 +61,8 @@ def test_values_and_gradients_are_the_plain_kernels(platform, length, head_dim):
     [("cuda", "NVIDIA H100", "triton"), ("tpu", "TPU v5p", "tpu_custom_call")],
 )
 def test_no_array_of_scores_is_in_the_program(platform, kind, call, head_dim):
+    if platform == "cuda":
+        gpu_kernel()
     *vectors, bias, segments = operands(512, head_dim)
     narrow = [x.astype(jax.numpy.bfloat16) for x in vectors]
     device = AbstractDevice(device_kind=kind, num_cores=1, platform=platform)

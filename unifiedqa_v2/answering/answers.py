@@ -38,7 +38,7 @@ class Answer:
     # Whether there is no answer because the model's vocabulary lacks the text's script.
     unreadable: bool = False
     # The next best answers, where more than one was asked for.
-    alternatives: list["Answer"] = dataclasses.field(default_factory=list)
+    alternatives: list[Answer] = dataclasses.field(default_factory=list)
     # The row's own columns that were asked to be carried through.
     kept: dict[str, Any] | None = None
 

@@ -23,7 +23,7 @@ class Passage(NamedTuple):
     # Where it starts in its source.
     start: int = 0
 
-    def split(self, longest: int = LONGEST) -> Iterator["Passage"]:
+    def split(self, longest: int = LONGEST) -> Iterator[Passage]:
         for paragraph in _paragraphs(self.text, longest):
             for start, end in _pieces(self.text, *paragraph, longest):
                 yield Passage(self.text[start:end].rstrip(), self.source, self.start + start)

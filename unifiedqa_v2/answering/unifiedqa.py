@@ -67,7 +67,7 @@ class UnifiedQA:
         min_score: float = 0,
         quantize: str | None = None,
         apart: bool = False,
-    ) -> "UnifiedQA":
+    ) -> UnifiedQA:
         """Loads a model onto all devices. See `open_model` for names, and `Engine` for `apart`.
 
         `template` replaces the model's own. An answer that scores below `min_score` becomes None.
@@ -192,8 +192,10 @@ class UnifiedQA:
     def _candidates(
         self, items: list[Reading], generations: list[list[Generation]]
     ) -> list[list[list[int]]]:
-        texts = [*map(self._combiner.to_score, items, (best for best, *_ in generations))]
-        return [*map(choices.without_ends, texts, self._encode(texts))]
+        texts = [
+            *map(self._combiner.to_score, items, (best for best, *_ in generations), strict=True)
+        ]
+        return [*map(choices.without_ends, texts, self._encode(texts), strict=True)]
 
     def _encode(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """In one call, since each starts threads."""

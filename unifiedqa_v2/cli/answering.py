@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO
 
 from unifiedqa_v2.errors import UserError
 
@@ -17,11 +17,10 @@ if TYPE_CHECKING:
     from unifiedqa_v2.datasets.user_files.settings import FileSettings
     from unifiedqa_v2.settings.commands import AnswerConfig
 
-_Model = TypeVar("_Model", bound="Answerer")
 _log = logging.getLogger(__name__)
 
 
-def load_model(config: "AnswerConfig", apart: bool = False) -> "UnifiedQA":
+def load_model(config: AnswerConfig, apart: bool = False) -> UnifiedQA:
     from unifiedqa_v2 import UnifiedQA
 
     loaded = UnifiedQA.load(
@@ -35,14 +34,14 @@ def load_model(config: "AnswerConfig", apart: bool = False) -> "UnifiedQA":
     return announced(loaded)
 
 
-def announced(model: _Model) -> _Model:
+def announced[Model: Answerer](model: Model) -> Model:
     _log.info("Answering on %s", model.describe())
     return model
 
 
 def index_documents(
-    paths: list[str] | None, settings: "FileSettings", output: str | None = None
-) -> "Index | None":
+    paths: list[str] | None, settings: FileSettings, output: str | None = None
+) -> Index | None:
     from unifiedqa_v2.answering.documents import list_documents, read_documents
 
     if not paths:

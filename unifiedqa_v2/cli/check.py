@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @taking_run_flags
 def check(
-    config: "TrainConfig",
+    config: TrainConfig,
     as_json: Annotated[bool, typer.Option("--json", help="A JSON line for each check.")] = False,
 ) -> None:
     """Try out a run on this machine, in minutes. Takes the flags of `uqa train`.

@@ -54,7 +54,7 @@ def _press_again() -> None:
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 
-def _keep_dropped(unraisable: "sys.UnraisableHookArgs") -> None:
+def _keep_dropped(unraisable: sys.UnraisableHookArgs) -> None:
     """Python drops a Ctrl-C that lands in a callback, such as JAX's at each garbage collection."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         _press_again()

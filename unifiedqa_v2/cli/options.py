@@ -84,7 +84,7 @@ GinBindings = Annotated[
 ]
 
 
-def flags(files: list[str] | None, bindings: list[str] | None, **macros: object) -> "Flags":
+def flags(files: list[str] | None, bindings: list[str] | None, **macros: object) -> Flags:
     """A command's own flags are gin macros. One that is not given is None, empty or False."""
     from unifiedqa_v2.settings.gin_files import Flags
 

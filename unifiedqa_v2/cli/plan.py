@@ -94,11 +94,11 @@ def _chip(
     )
 
 
-def _report(planned: "Plan", utilisation: float | None) -> tuple[dict[str, Any], list["Layout"]]:
+def _report(planned: Plan, utilisation: float | None) -> tuple[dict[str, Any], list[Layout]]:
     from unifiedqa_v2.training.hlo import Program
     from unifiedqa_v2.training.plan import peak_bytes
 
-    def placed(layout: "Layout", size: int) -> dict[str, Any]:
+    def placed(layout: Layout, size: int) -> dict[str, Any]:
         return {
             "fits": size <= planned.machine.device_bytes,
             "bytes_per_device": size,
@@ -129,7 +129,7 @@ def _report(planned: "Plan", utilisation: float | None) -> tuple[dict[str, Any],
     return report, [planned.layout, answering.layout, in_int8.layout]
 
 
-def _describe(planned: "Plan", report: dict[str, Any], *layouts: "Layout") -> str:
+def _describe(planned: Plan, report: dict[str, Any], *layouts: Layout) -> str:
     from unifiedqa_v2.training.plan import WORTHWHILE_SPEED_UP
 
     machine, rows, steps = planned.machine, planned.run.batch_size, planned.run.steps

@@ -191,7 +191,7 @@ def grid(
     from unifiedqa_v2.relations.grid import findings, runs
     from unifiedqa_v2.settings.commands import for_reader
 
-    def configure(reader: str, macros: dict[str, object]) -> "ReaderTraining":
+    def configure(reader: str, macros: dict[str, object]) -> ReaderTraining:
         return for_reader(reader, options.flags(gin_file, gin_bindings, **macros))
 
     folder = user_path(out)
@@ -275,7 +275,7 @@ def extract(
         hosts.together(lambda: write_facts(facts, file, as_csv, with_source=bool(documents)))
 
 
-def _load_answerer(config: "AnswerConfig") -> "Answerer":
+def _load_answerer(config: AnswerConfig) -> Answerer:
     from unifiedqa_v2.locations import user_path
     from unifiedqa_v2.relations.models.reader import Reader, reader_run
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 
 def taking_run_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Shows Typer the flags below in place of the command's first parameter, a `TrainConfig`."""
-    shared = inspect.signature(_config).parameters
-    _, *own = inspect.signature(command).parameters.values()
+    # `TrainConfig` is not imported until a command runs.
+    signature = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+    shared = signature(_config).parameters
+    _, *own = signature(command).parameters.values()
 
     @functools.wraps(command)
     def with_flags(*arguments: Any, **given: Any) -> None:
@@ -63,7 +66,7 @@ def _config(
     template: options.Template = None,
     gin_file: options.GinFiles = None,
     gin_bindings: options.GinBindings = None,
-) -> "TrainConfig":
+) -> TrainConfig:
     from unifiedqa_v2.settings.commands import for_training
 
     flags = options.flags(

@@ -62,7 +62,7 @@ def serve(
     # The flags of files describe the documents.
     of_requests = dataclasses.replace(config.files, columns={})
 
-    def load() -> "tuple[UnifiedQA, Index | None]":
+    def load() -> tuple[UnifiedQA, Index | None]:
         index = index_documents(documents, config.files)
         startup.start()
         # From here on, its warnings would be of what clients send.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 @taking_run_flags
-def train(config: "TrainConfig") -> None:
+def train(config: TrainConfig) -> None:
     """Fine-tune on your own files, or run a gin recipe. The same command again resumes.
 
     Example: uqa train my.csv --model v2-small --out runs/mine

@@ -70,7 +70,7 @@ def _table(shown: list[Card], data_dir: epath.Path) -> str:
         sizes = [_size(card, split, data_dir) for split in cards.SPLITS]
         rows.append([card.name, card.format, card.metric, *sizes])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _size(card: Card, split: str, data_dir: epath.Path) -> str:

@@ -23,7 +23,7 @@ class Mixing(NamedTuple):
     def is_set(self) -> bool:
         return self.temperature is not None or bool(self.cap or self.task_rates)
 
-    def or_else(self, temperature: float | None) -> "Mixing":
+    def or_else(self, temperature: float | None) -> Mixing:
         return self if self.is_set else Mixing(temperature)
 
     def rates(self, sizes: Mapping[str, int]) -> dict[str, float]:

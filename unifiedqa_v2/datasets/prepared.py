@@ -113,7 +113,7 @@ def write(name: str, split: str, data_dir: epath.Path, stream: Iterable[Example]
     return size
 
 
-def _schema() -> "pa.Schema":
+def _schema() -> pa.Schema:
     import pyarrow as pa
 
     texts = pa.list_(pa.string())
@@ -121,7 +121,7 @@ def _schema() -> "pa.Schema":
     return pa.schema((name, types.get(name, pa.string())) for name in STORED_FIELDS)
 
 
-def _block(file: "pq.ParquetFile", index: int) -> list[Example]:
+def _block(file: pq.ParquetFile, index: int) -> list[Example]:
     rows = file.read_row_group(index, use_threads=False).to_pylist()
     for row in rows:
         row["format"] = _FORMATS[row["format"]]
@@ -130,7 +130,7 @@ def _block(file: "pq.ParquetFile", index: int) -> list[Example]:
 
 
 @contextlib.contextmanager
-def _open(name: str, split: str, data_dir: epath.Path) -> Iterator["pq.ParquetFile"]:
+def _open(name: str, split: str, data_dir: epath.Path) -> Iterator[pq.ParquetFile]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

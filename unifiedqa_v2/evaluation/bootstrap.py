@@ -11,7 +11,7 @@ import math
 import statistics
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,6 @@ _RESAMPLES_AT_ONCE = 20
 # Bounds the number of distinct values. The mean itself is not rounded.
 _DECIMALS = 4
 
-_Item = TypeVar("_Item")
-
 
 @dataclasses.dataclass(frozen=True)
 class Estimate:
@@ -43,7 +41,7 @@ class Resampled(NamedTuple):
     """A score on the examples, and on each resample of them."""
 
     value: float
-    draws: Sequence[float]
+    draws: Sequence[float] | np.ndarray
 
     def estimate(self) -> Estimate:
         if not len(self.draws):
@@ -62,14 +60,14 @@ def count_passages(keys: Sequence[int]) -> int:
     return len(set(keys) - {NO_PASSAGE}) + keys.count(NO_PASSAGE)
 
 
-class Passages(Generic[_Item]):
+class Passages[Item]:
     """Items in the groups that are resampled together, in order of first appearance."""
 
     def __init__(self) -> None:
-        self.groups: list[list[_Item]] = []
-        self._by_key: dict[int, list[_Item]] = {}
+        self.groups: list[list[Item]] = []
+        self._by_key: dict[int, list[Item]] = {}
 
-    def add(self, item: _Item, passage: int) -> None:
+    def add(self, item: Item, passage: int) -> None:
         if passage in self._by_key:
             self._by_key[passage].append(item)
             return
@@ -117,10 +115,10 @@ class MeanScore:
         return Resampled(mean, mean + 100 * np.concatenate(errors))
 
 
-def resample_whole_set(
+def resample_whole_set[Item](
     name: str,
-    items: Sequence[_Item],
-    metrics: Callable[[Sequence[_Item]], Mapping[str, float]],
+    items: Sequence[Item],
+    metrics: Callable[[Sequence[Item]], Mapping[str, float]],
     keys: Iterable[int],
 ) -> dict[str, Resampled]:
     """`keys` has each item's passage. The resamples depend on those and the task's name alone, so
@@ -128,7 +126,7 @@ def resample_whole_set(
 
     A large set gets the m-out-of-n bootstrap: smaller resamples, whose spread is scaled down.
     """
-    values, passages = metrics(items), Passages[_Item]()
+    values, passages = metrics(items), Passages[Item]()
     for item, passage in zip(items, keys, strict=True):
         passages.add(item, passage)
     groups = passages.groups

@@ -43,7 +43,7 @@ class Group(NamedTuple):
     datasets: list[Contrast]
     average: Contrast
     # The same for each size alone. Empty where there is only one.
-    sizes: Mapping[str, "Group"]
+    sizes: Mapping[str, Group]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,7 +49,7 @@ class QuestionScorer:
     scored_as: str
 
     @classmethod
-    def of(cls, card: Card | None, scored_as: str | None = None) -> "QuestionScorer":
+    def of(cls, card: Card | None, scored_as: str | None = None) -> QuestionScorer:
         return cls(card, scored_as or ("paper" if card else "answer"))
 
     @property

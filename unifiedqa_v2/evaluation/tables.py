@@ -51,7 +51,7 @@ class Table:
     def is_numeric(self, column: int) -> bool:
         return column >= self.text_columns
 
-    def without_empty_columns(self) -> "Table":
+    def without_empty_columns(self) -> Table:
         kept = [n for n in range(len(self.header)) if any(line.cells[n] for line in self.lines)]
         lines = [line._replace(cells=[line.cells[n] for n in kept]) for line in self.lines]
         texts = sum(n < self.text_columns for n in kept)

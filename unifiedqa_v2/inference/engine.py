@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -40,13 +40,14 @@ class Input(Protocol):
         """With the end token."""
 
 
-_Input = TypeVar("_Input", bound=Input)
 # Takes some inputs and their generations. Gives, for each, the token sequences to score.
-Candidates = Callable[[list[_Input], list[list[Generation]]], Sequence[Sequence[list[int]]]]
+type Candidates[Given] = Callable[
+    [list[Given], list[list[Generation]]], Sequence[Sequence[list[int]]]
+]
 
 
-class Output(NamedTuple, Generic[_Input]):
-    input: _Input
+class Output[Given: Input](NamedTuple):
+    input: Given
     # Best first.
     generations: list[Generation]
     # For each candidate, its log-likelihood and the tokens that this covers.
@@ -78,7 +79,7 @@ class Engine:
     @classmethod
     def load(
         cls, stored: StoredModel, lengths: Lengths | None, overrides: Overrides, apart: bool = False
-    ) -> "Engine":
+    ) -> Engine:
         """Onto all devices. The processes of a job must then all give it the same inputs.
 
         With `apart`, each takes only its own devices, if those hold whole copies of the model.
@@ -106,28 +107,32 @@ class Engine:
         with self._turn, _own_jax_settings(self.mesh):
             return self.backend.warm_up()
 
-    def run(
-        self, inputs: Iterable[_Input], *, beams: int = 1, candidates: Candidates | None = None
-    ) -> Iterator[Output[_Input]]:
+    def run[Given: Input](
+        self,
+        inputs: Iterable[Given],
+        *,
+        beams: int = 1,
+        candidates: Candidates[Given] | None = None,
+    ) -> Iterator[Output[Given]]:
         """Outputs in input order. Each input is encoded once, and with 0 beams only scored."""
         run_round = functools.partial(self._run_round, beams=beams, candidates=candidates)
         for outputs in self._map(run_round, _rounds(inputs, self.backend)):
             yield from outputs
 
-    def _run_round(
-        self, items: list[_Input], beams: int, candidates: Candidates | None
-    ) -> list[Output[_Input]]:
+    def _run_round[Given: Input](
+        self, items: list[Given], beams: int, candidates: Candidates[Given] | None
+    ) -> list[Output[Given]]:
         tokens = [cut(item.tokens, self.lengths.inputs) for item in items]
-        outputs: dict[int, Output[_Input]] = {}
+        outputs: dict[int, Output[Given]] = {}
         with self._turn, _own_jax_settings(self.mesh):
             for indices, group in self.backend.encode(tokens, max(beams, 1)):
                 own = self._decode([items[i] for i in indices], group, beams, candidates)
                 outputs.update(zip(indices, own, strict=True))
         return [outputs[index] for index in range(len(items))]
 
-    def _decode(
-        self, items: list[_Input], group: Group, beams: int, candidates: Candidates | None
-    ) -> list[Output[_Input]]:
+    def _decode[Given: Input](
+        self, items: list[Given], group: Group, beams: int, candidates: Candidates[Given] | None
+    ) -> list[Output[Given]]:
         longest = self.lengths.targets
         if beams > 1:
             generations = group.beam_search(beams)
@@ -141,7 +146,7 @@ class Engine:
         if np.isnan(np.concatenate([generated, *scores])).any():
             raise UserError("the model's outputs are not finite, as after training that diverged")
         cuts = (len(item.tokens) > self.lengths.inputs for item in items)
-        return [*map(Output, items, generations, scores, lengths, cuts)]
+        return [*map(Output, items, generations, scores, lengths, cuts, strict=True)]
 
 
 def _log_likelihoods(
@@ -180,8 +185,8 @@ def _own_copies(mesh: Mesh) -> Mesh:
     return Mesh(mesh.devices[[jax.process_index() in x for x in holders]], mesh.axis_names)
 
 
-def _rounds(inputs: Iterable[_Input], backend: Backend) -> Iterator[list[_Input]]:
-    items: list[_Input] = []
+def _rounds[Given: Input](inputs: Iterable[Given], backend: Backend) -> Iterator[list[Given]]:
+    items: list[Given] = []
     tokens = 0
     for item in inputs:
         items.append(item)

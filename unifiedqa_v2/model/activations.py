@@ -41,7 +41,7 @@ class _Activations(NamedTuple):
     # Of the encoder's output, one for each chunk of targets.
     copies: float
 
-    def weigh(self, each: "_Activations") -> float:
+    def weigh(self, each: _Activations) -> float:
         return sum(count * size for count, size in zip(self, each, strict=True))
 
 

@@ -30,7 +30,7 @@ class Machine:
     chip: Chip | None = None
 
     @classmethod
-    def of(cls, devices: Sequence[jax.Device]) -> "Machine":
+    def of(cls, devices: Sequence[jax.Device]) -> Machine:
         # Hosts differ slightly, and must all choose one layout. So memory counts in whole GiB.
         local = jax.local_devices()
         stats = local[0].memory_stats() or {}

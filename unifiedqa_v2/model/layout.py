@@ -64,7 +64,7 @@ class Overrides:
         if self.attention not in (None, *KERNELS):
             raise UserError(f"ATTENTION is {self.attention!r}, not one of {', '.join(KERNELS)}")
 
-    def or_else(self, defaults: "Overrides") -> "Overrides":
+    def or_else(self, defaults: Overrides) -> Overrides:
         given = {name: value for name, value in vars(self).items() if value is not None}
         return dataclasses.replace(defaults, **given)
 

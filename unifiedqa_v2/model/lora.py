@@ -89,10 +89,10 @@ class Adapted:
     def dtype(self) -> jnp.dtype:
         return self.kernel.dtype
 
-    def astype(self, dtype: DTypeLike) -> "Adapted":
+    def astype(self, dtype: DTypeLike) -> Adapted:
         return jax.tree.map(lambda array: array.astype(dtype), self)
 
-    def by_head(self, heads: int, order: Sequence[int]) -> "Adapted":
+    def by_head(self, heads: int, order: Sequence[int]) -> Adapted:
         """With the kernel's axes [inputs, heads, head size] in `order`, the last two unswapped."""
         kernel, up = (x.reshape(len(x), heads, -1) for x in (self.kernel, self.up))
         return Adapted(kernel.transpose(order), self.down, up, order.index(0))

@@ -40,7 +40,7 @@ class MeshShape:
     def weight_shards(self) -> int:
         return self.fsdp * self.model
 
-    def across(self, slices: int) -> "MeshShape":
+    def across(self, slices: int) -> MeshShape:
         """How many slices each axis spans. The links between them carry the outermost axes."""
         spans = []
         for size in (self.data, self.fsdp, self.model):

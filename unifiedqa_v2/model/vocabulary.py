@@ -25,7 +25,7 @@ class Vocabulary:
         self.processor = sentencepiece.SentencePieceProcessor(model_proto=serialized)
 
     @classmethod
-    def read(cls, path: epath.PathLike) -> "Vocabulary":
+    def read(cls, path: epath.PathLike) -> Vocabulary:
         try:
             vocabulary = cls(reading(path, lambda: read_bytes(path)))
         except RuntimeError:

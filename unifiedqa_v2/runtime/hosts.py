@@ -10,7 +10,6 @@ import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -22,8 +21,6 @@ from unifiedqa_v2.errors import Damage, Outage, UserError
 _MESSAGE_BYTES = 1024
 # Worst first: while one process cannot read, it is not known whether anything is damaged.
 _FAILURES = (Outage, Damage, UserError)
-
-_Result = TypeVar("_Result")
 
 
 def is_lead() -> bool:
@@ -73,7 +70,7 @@ def lead_does(action: Callable[[], object]) -> None:
     together(action if is_lead() else lambda: None)
 
 
-def together(action: Callable[[], _Result]) -> _Result:
+def together[Result](action: Callable[[], Result]) -> Result:
     """Runs an action in every process. If one meets an outage or a mistake, all raise that."""
     message, rank = "", len(_FAILURES)
     try:

@@ -58,7 +58,7 @@ def _join_processes() -> None:
         return
     try:
         count, index = (int(os.environ[f"UQA_PROCESS_{name}"]) for name in ("COUNT", "INDEX"))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise UserError(
             "with an address in UQA_COORDINATOR, set UQA_PROCESS_COUNT and UQA_PROCESS_INDEX too"
         ) from None

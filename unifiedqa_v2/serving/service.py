@@ -79,7 +79,7 @@ async def _received(request: Request, take_bytes: Callable[[int], None]) -> byte
                     raise too_large
                 take_bytes(len(chunk))
                 body += chunk
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise HTTPException(408, f"the body did not arrive in {limits.BODY_SECONDS} s") from None
     return bytes(body)
 

@@ -5,7 +5,7 @@ Imports wait for the command that needs them, since `uqa answer` should start at
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from unifiedqa_v2.datasets.sources import Selection
 from unifiedqa_v2.datasets.user_files.settings import ColumnNames, FileSettings
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from unifiedqa_v2.relations.training.config import ReaderTraining
     from unifiedqa_v2.training.config import TrainConfig
 
-_Config = TypeVar("_Config", "TrainConfig", "EvalConfig")
 _COMMON = (Selection, Overrides, T5Config)
 # One gin file may serve all the commands for T5, and so set what any of these folders do.
 _T5_FOLDERS = ("runs", "models", "recipes")
@@ -53,7 +52,7 @@ def for_answering(flags: Flags) -> AnswerConfig:
     )
 
 
-def for_evaluation(flags: Flags, *, overwrite: bool) -> "EvalConfig":
+def for_evaluation(flags: Flags, *, overwrite: bool) -> EvalConfig:
     from unifiedqa_v2.evaluation.config import EvalConfig
 
     if flags.macros.get("MIXTURE_OR_TASK_NAME"):
@@ -76,11 +75,11 @@ def for_evaluation(flags: Flags, *, overwrite: bool) -> "EvalConfig":
     return _without_catalogue(config)
 
 
-def for_training(flags: Flags) -> "TrainConfig":
+def for_training(flags: Flags) -> TrainConfig:
     return _training(flags)[1]
 
 
-def for_planning(flags: Flags) -> "TrainConfig":
+def for_planning(flags: Flags) -> TrainConfig:
     """Needs an architecture, and neither a run folder nor data."""
     macros = {"MODEL_DIR": "-", "MIXTURE_OR_TASK_NAME": "-", **flags.macros}
     settings, config = _training(flags._replace(macros=macros))
@@ -90,7 +89,7 @@ def for_planning(flags: Flags) -> "TrainConfig":
     return dataclasses.replace(config, batch_size=rows)
 
 
-def for_reader(reader: str | None, flags: Flags) -> "ReaderTraining":
+def for_reader(reader: str | None, flags: Flags) -> ReaderTraining:
     """`reader` is None where the gin files describe one."""
     from unifiedqa_v2.relations.models.config import READERS, ReaderConfig
     from unifiedqa_v2.relations.training.config import Optimisation, ReaderTraining
@@ -110,7 +109,7 @@ def for_reader(reader: str | None, flags: Flags) -> "ReaderTraining":
     )
 
 
-def _training(flags: Flags) -> tuple[Settings, "TrainConfig"]:
+def _training(flags: Flags) -> tuple[Settings, TrainConfig]:
     train_config, schedule, hyperparameters = classes = _training_classes()
     settings = Settings("runs/train.gin", flags, [*_COMMON, *classes], _T5_FOLDERS)
     has_size = any(field.name.upper() in settings for field in dataclasses.fields(T5Config))
@@ -168,7 +167,7 @@ def _lengths(settings: Settings) -> Lengths | None:
     return Lengths(**given)
 
 
-def _without_catalogue(config: _Config) -> _Config:
+def _without_catalogue[Config: (TrainConfig, EvalConfig)](config: Config) -> Config:
     """The catalogue is read directly, which needs no TensorFlow."""
     others = [module for module in config.task_modules if module != "unifiedqa_v2.tasks"]
     return dataclasses.replace(config, task_modules=others)

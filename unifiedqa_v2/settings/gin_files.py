@@ -10,7 +10,7 @@ import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import gin
 
@@ -18,7 +18,6 @@ from unifiedqa_v2 import locations
 from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.storage.run_folder import GIN_FILE, MANIFEST_FILE
 
-_Config = TypeVar("_Config")
 _DEFINITION = re.compile(r"^(\w+) *=", re.MULTILINE)
 # In gin's own listing, a long value goes on in indented lines.
 _STATEMENT = re.compile(r"^([\w./]+) = (.*(?:\n .*)*)", re.MULTILINE)
@@ -80,7 +79,7 @@ class Settings:
     def macro(self, name: str, expected: Any) -> Any:
         return _validate(name, self._value_of(name), expected)
 
-    def build(self, cls: type[_Config], **given: Any) -> _Config:
+    def build[Config](self, cls: type[Config], **given: Any) -> Config:
         """Makes a dataclass from its bindings, each checked against its field's annotation."""
         annotations = typing.get_type_hints(cls, include_extras=True)
         for field, bound in gin.get_bindings(cls, resolve_references=False).items():
@@ -204,7 +203,7 @@ def _quote_bare_text(binding: str) -> str:
         raise UserError(f"--gin.{binding} has no value; write --gin.NAME=VALUE")
     try:
         ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         if not value.startswith(tuple("%@'\"([{")):
             value = repr(value)
     return f"{name}={value}"

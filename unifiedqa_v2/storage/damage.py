@@ -4,7 +4,6 @@ import errno
 import os
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 from etils import epath
 
@@ -20,14 +19,12 @@ _OF_THE_DATA = ("NOT_FOUND", "DATA_LOSS", "OUT_OF_RANGE", "INVALID_ARGUMENT", "F
 _REFUSED_REQUEST = re.compile(r"http_response_code='(?!404|416)")
 _DEVICE_FAULTS = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN)
 
-_Result = TypeVar("_Result")
 
-
-def reading(path: epath.PathLike, read: Callable[[], _Result], remedy: str = "") -> _Result:
+def reading[Result](path: epath.PathLike, read: Callable[[], Result], remedy: str = "") -> Result:
     """Repeats `read` through an outage. Raises `Damage` only if the data itself is at fault."""
     try:
         return retrying(read, f"{path} cannot be read", _is_outage)
-    except (UserError, Outage):
+    except UserError, Outage:
         raise
     except Exception as error:
         if not isinstance(_innermost(error), (*_MISSING, *_UNPARSABLE)):

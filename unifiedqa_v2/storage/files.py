@@ -1,6 +1,5 @@
 """Files on a disk or in a bucket, and writes that leave the old file or the new one whole."""
 
-
 import contextlib
 import os
 import uuid
@@ -46,7 +45,7 @@ def exists(path: epath.PathLike) -> bool:
         return bucket().exists(os.fspath(path))
     try:
         os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return False
     return True
 

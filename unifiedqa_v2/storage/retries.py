@@ -5,14 +5,12 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from unifiedqa_v2.errors import Outage, UserError
 
 DEFAULT_SECONDS = 60
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
-_Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
 
 
@@ -30,9 +28,9 @@ def pauses() -> Iterator[float]:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def retrying(
-    action: Callable[[], _Result], failure: str, passes: Callable[[Exception], bool]
-) -> _Result:
+def retrying[Result](
+    action: Callable[[], Result], failure: str, passes: Callable[[Exception], bool]
+) -> Result:
     """Repeats an action while its error is one that `passes`, and in the end raises `Outage`.
 
     `failure` starts the messages, as in "gs://bucket/run cannot be read".

@@ -69,7 +69,7 @@ class RunFolder:
         return str(self.path)
 
     @classmethod
-    def containing(cls, path: epath.Path) -> "RunFolder | None":
+    def containing(cls, path: epath.Path) -> RunFolder | None:
         """The run that `path` is, or is a checkpoint of."""
         run = cls(path.parent.parent if path.parent.name == CHECKPOINTS else path)
         if run.exists():

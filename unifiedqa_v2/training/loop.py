@@ -9,7 +9,6 @@ import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -33,11 +32,10 @@ from unifiedqa_v2.training.standings import Standing, best_of, evaluations_since
 
 _MOST_EVALUATIONS_OF_A_SHORT_RUN, _LONGEST_EVAL_PERIOD = 10, 1000
 
-_Job = TypeVar("_Job", bound=Job)
 _log = logging.getLogger(__name__)
 
 
-def train(make_job: Callable[[], _Job], schedule: Schedule) -> _Job:
+def train[SomeJob: Job](make_job: Callable[[], SomeJob], schedule: Schedule) -> SomeJob:
     """Trains to the job's last step, from the folder's newest checkpoint if it has one."""
     run = schedule.run
     outputs.check_manifest(run.path, MANIFEST, OWN_FILES)

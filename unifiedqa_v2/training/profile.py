@@ -65,7 +65,7 @@ class Profile:
             if self._upload.is_alive():
                 _log.warning("Gave up waiting for the profile to reach %s", self._folder)
 
-    def _copy(self, draft: "tempfile.TemporaryDirectory[str]") -> None:
+    def _copy(self, draft: tempfile.TemporaryDirectory[str]) -> None:
         folder = self._folder / f"steps-{self._first}-{self._last}"
         with _warning_of_failure(), draft:
             if not is_remote(folder):

@@ -187,7 +187,7 @@ class _Arrays(ocp.type_handlers.ArrayHandler):
                 )
 
         # Orbax would abandon the other reads at the first error, each with a traceback.
-        errors = await asyncio.gather(*map(read, infos, args), return_exceptions=True)
+        errors = await asyncio.gather(*map(read, infos, args, strict=True), return_exceptions=True)
         if error := next(filter(None, errors), None):
             raise error
         return [self._arrays[info.name] for info in infos]

@@ -65,7 +65,7 @@ class RowStream:
         seeds = np.random.SeedSequence(seed).generate_state(len(caches)).tolist()
         # Examples are numbered through all the caches.
         self.firsts = [0, *itertools.accumulate(map(len, caches[:-1]))]
-        tasks = map(ShuffledPasses, map(len, caches), seeds, self.firsts)
+        tasks = map(ShuffledPasses, map(len, caches), seeds, self.firsts, strict=True)
         self.drawn: Any = grain.MapDataset.mix([*tasks], rates)
         self.buffer = functools.lru_cache(maxsize=2)(self._pack_buffer)
         self.group_steps = max(1, min(_BALANCED_ROWS, len(self.buffer(0))) // rows)

@@ -55,7 +55,7 @@ def _labelled(model: UnifiedQA, scorer: Any, examples: Sequence[Example]) -> lis
         return [_Labelled(*scorer.tokens(example)) for example in examples]
     inputs = input_tokens(examples, model.vocabulary, model.template, model.lengths.inputs)
     targets = [model.template.target_text(example, example.answers[0]) for example in examples]
-    return [*map(_Labelled, inputs, model.vocabulary.encode(targets))]
+    return [*map(_Labelled, inputs, model.vocabulary.encode(targets), strict=True)]
 
 
 def _loss(model: UnifiedQA, rows: Sequence[_Labelled]) -> float:

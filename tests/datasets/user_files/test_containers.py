@@ -6,10 +6,10 @@ import gzip
 import io
 import lzma
 import zipfile
+from compression import zstd
 
 import openpyxl
 import pytest
-from compression import zstd
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.errors import UserError

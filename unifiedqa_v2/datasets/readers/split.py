@@ -5,7 +5,7 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from xml.etree import ElementTree
 
 import ijson
@@ -21,7 +21,6 @@ MAX_LINE_BYTES = 1 << 24
 MAX_JSON_DEPTH = 100
 
 SplitReader = Callable[..., Iterator[Example]]
-_Record = TypeVar("_Record")
 _PARQUET_BATCH_ROWS = 256
 _DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 
@@ -199,7 +198,9 @@ class Split:
         lines = enumerate(self._lines(part, file, handle), 1)
         return csv_files.records(file.name, lines, cell_limit=MAX_LINE_BYTES, hand_written=False)
 
-    def _records(self, part: int, parse: Callable[[Any], Iterable[_Record]]) -> Iterator[_Record]:
+    def _records[Record](
+        self, part: int, parse: Callable[[Any], Iterable[Record]]
+    ) -> Iterator[Record]:
         for file, handle in self._opened(part):
             for number, record in enumerate(parse(handle), 1):
                 self._places[part] = f"{file.name}, record {number}"

@@ -4,7 +4,6 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterator
-from typing import TypeVar
 
 from unifiedqa_v2.datasets.user_files.schema import Schema
 from unifiedqa_v2.datasets.user_files.source import can_read_twice, error_at
@@ -14,16 +13,14 @@ _MOST_NAMED = 5
 # How far past a bad row others are sought, so that a huge file is still refused quickly.
 _MOST_SEARCHED = 100_000
 
-_Item = TypeVar("_Item")
-
 
 class Misread(UserError):
     """One row shows that the whole file is misunderstood, so to skip it would not help."""
 
 
-def good_rows(
-    path: str, schema: Schema, items: Iterator[tuple[str, _Item | UserError]]
-) -> Iterator[_Item]:
+def good_rows[Item](
+    path: str, schema: Schema, items: Iterator[tuple[str, Item | UserError]]
+) -> Iterator[Item]:
     bad: list[tuple[str, UserError]] = []
     good = skipped = 0
     for place, item in items:

@@ -41,7 +41,7 @@ def _is_json_lines(first_line: str, by_line: bool) -> bool:
     """The content decides, since tools write either form under either suffix."""
     try:
         return isinstance(JSON.decode(first_line), dict)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         # Either a document over several lines starts here, or the first row is broken.
         return by_line and not first_line.endswith(("{", "[", ","))
 

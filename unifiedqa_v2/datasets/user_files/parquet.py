@@ -45,6 +45,6 @@ def _class_names(schema: pa.Schema, column: str | None) -> dict[str, dict[int, s
         return {}
     try:
         names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return {}
     return {column: {-1: None, **dict(enumerate(names))}}

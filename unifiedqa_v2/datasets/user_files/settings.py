@@ -38,7 +38,7 @@ class FileSettings:
             raise UserError(f"--index-base must be 0 or 1, not {self.index_base}")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise UserError(f"there is no text encoding {shown(self.encoding)}") from None
 
     def check_fields(self, fields: Collection[str]) -> None:
@@ -46,7 +46,7 @@ class FileSettings:
             if field not in (*fields, ROWS):
                 raise UserError(f"--column takes {', '.join(fields)} or {ROWS}, not {shown(field)}")
 
-    def only(self, fields: Collection[str]) -> "FileSettings":
+    def only(self, fields: Collection[str]) -> FileSettings:
         """For one of the several files that a command reads."""
         own = {field: names for field, names in self.columns.items() if field in fields}
         return dataclasses.replace(self, columns=own)

@@ -69,6 +69,7 @@ def unpacked(path: str) -> Iterator[Content]:
             yield Content(file, _suffix(path))
             return
         from compression.zstd import ZstdError
+
         from fsspec.compression import compr
 
         name, most = without_compression(path), most_unpacked(file)
@@ -140,7 +141,7 @@ def _only_member(path: str, file: Any) -> str:
             raise UserError(f"{path}: a zip must hold one file, and this holds {held}; unpack it")
         try:
             archive.open(members[0]).close()
-        except (RuntimeError, NotImplementedError):
+        except RuntimeError, NotImplementedError:
             raise UserError(f"{path}: has a password or a rare compression; unpack it") from None
     return members[0].filename
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.bad_rows import Misread, good_rows
@@ -20,14 +19,15 @@ _PARQUET = (".parquet", ".pq")
 # Under any other suffix, the first character decides.
 _IS_JSON = {".json": True, ".jsonl": True, ".ndjson": True, ".csv": False, ".tsv": False}
 
-_Item = TypeVar("_Item")
-_Placed = Iterator[tuple[str, _Item | UserError]]
+type _Placed[Item] = Iterator[tuple[str, Item | UserError]]
 
 
-def read_table(path: str, schema: Schema, parse: Callable[[Row, int], _Item]) -> Iterator[_Item]:
+def read_table[Item](
+    path: str, schema: Schema, parse: Callable[[Row, int], Item]
+) -> Iterator[Item]:
     """Streams `parse(row, number)` for each row, from 1. A UserError marks the row as bad."""
 
-    def parsed() -> Iterator[tuple[str, _Item | UserError]]:
+    def parsed() -> _Placed[Item]:
         sample, rows = with_sample(placed_rows(path, schema))
         for number, (place, row) in enumerate(rows, 1):
             try:
@@ -40,11 +40,11 @@ def read_table(path: str, schema: Schema, parse: Callable[[Row, int], _Item]) ->
     return good_rows(path, schema, parsed())
 
 
-def placed_rows(
+def placed_rows[Item](
     path: str,
     schema: Schema,
-    without_header: Callable[[Iterable[NumberedLine]], _Placed[_Item]] | None = None,
-) -> _Placed[Row | _Item]:
+    without_header: Callable[[Iterable[NumberedLine]], _Placed[Item]] | None = None,
+) -> _Placed[Row | Item]:
     """`without_header` reads a text file that has no header, which is otherwise refused.
 
     The file is read only once, so it may be a pipe.
@@ -75,7 +75,7 @@ def placed_rows(
                 yield from fallback(lines)
 
 
-def with_sample(rows: _Placed[_Item]) -> tuple[list[Row], _Placed[_Item]]:
+def with_sample[Item](rows: _Placed[Item]) -> tuple[list[Row], _Placed[Item]]:
     """The first rows, from which a file's columns are understood, and all the rows."""
     first = list(itertools.islice(rows, limits.SAMPLED_ROWS))
     return [row for _, row in first if isinstance(row, Mapping)], itertools.chain(first, rows)

@@ -129,7 +129,7 @@ def parse_cell(value: object, name: str) -> object:
             return JSON.decode(text)
         items = as_list(_PRINTED_ITEM.findall(text), name)
         return [_printed_item(str(item)) for item in items]
-    except (ValueError, SyntaxError, RecursionError):
+    except ValueError, SyntaxError, RecursionError:
         raise UserError(
             f"{name} {shown(text)} is not a list of at most {limits.LIST_ITEMS:,} items"
             ' in the form ["one", "two"]'

@@ -142,7 +142,7 @@ class _BeamDecoder:
     def __init__(self, group: PooledGroup, inputs: np.ndarray, beams: int) -> None:
         self.backend, self.sizes, self.pool = group.backend, group.sizes, group.pool
         self.inputs, self.beams = inputs, beams
-        self.slots = self._slots_for(beams * np.bincount(self.shards).max())
+        self.slots = self._slots_for(beams * int(np.bincount(self.shards).max()))
         idle = self.backend.decoder.idle_slots(
             self.backend.shards, self.slots, self.sizes.max_length
         )
@@ -164,7 +164,7 @@ class _BeamDecoder:
 
     def keep(self, rows: np.ndarray) -> None:
         parents, self.inputs = _ranks(self.shards)[rows], self.inputs[rows]
-        self.slots = self._slots_for(np.bincount(self.shards).max())
+        self.slots = self._slots_for(int(np.bincount(self.shards).max()))
         by_slot = self.backend.by_shard(parents, self.shards, self.slots)
         self.caches = take_caches(self.caches, self.backend.upload(by_slot))
 

@@ -58,7 +58,11 @@ def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
         totals[inputs] += scores.sum(1, where=kept)
         live &= (written[inputs, lengths[inputs]] != EOS_ID) & (lengths[inputs] < max_length)
     rows = zip(
-        written.tolist(), lengths, totals.tolist(), map(dict, map(zip, *openings)), strict=True
+        written.tolist(),
+        lengths,
+        totals.tolist(),
+        map(dict, map(zip, *openings, strict=True)),
+        strict=True,
     )
     return [
         Generation([token for token in row[1 : 1 + length] if token != EOS_ID], total, firsts)

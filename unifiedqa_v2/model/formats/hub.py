@@ -66,7 +66,7 @@ def standard_vocabulary() -> Vocabulary:
     return Vocabulary.read(path)
 
 
-def _metadata(repository: str, filename: str) -> "huggingface_hub.HfFileMetadata | None":
+def _metadata(repository: str, filename: str) -> huggingface_hub.HfFileMetadata | None:
     """Asks once. `hf_hub_download` has retries of its own, and one error for most causes."""
     url = huggingface_hub.hf_hub_url(repository, filename)
     try:

@@ -44,7 +44,7 @@ class StoredModel:
     # Of weights that were left on the Hub, and that the first `read` fetches.
     bytes_to_download: int = 0
     # If the model is another with a LoRA adapter. `read` gives their sum.
-    adapter: "Adapter | None" = None
+    adapter: Adapter | None = None
 
     def __post_init__(self) -> None:
         self.vocabulary.check_fits(self.config.vocab_size)

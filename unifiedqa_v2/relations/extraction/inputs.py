@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from unifiedqa_v2.datasets.user_files import limits
 from unifiedqa_v2.datasets.user_files.paths import listed
@@ -21,7 +21,6 @@ _ENTITIES = Schema("rows of entity and text", ("entity", "text"), optional=("id"
 _NAMES = Schema("rows of entity", ("entity",), optional=("text", "id"))
 _RELATIONS = Schema("rows of relation and template", required=("relation", "template"))
 
-_Item = TypeVar("_Item")
 _log = logging.getLogger(__name__)
 
 
@@ -64,12 +63,12 @@ def with_progress(entities: Iterable[Entity], total: int | None, shown: bool) ->
             yield entity
 
 
-def _read(
+def _read[Item](
     path: str,
     schema: Schema,
     settings: FileSettings | None,
-    parse: Callable[[Mapping[str, object], int], _Item],
-) -> Iterator[_Item]:
+    parse: Callable[[Mapping[str, object], int], Item],
+) -> Iterator[Item]:
     """One set of flags describes both files."""
     if settings:
         settings.check_fields(_ENTITIES.fields + _RELATIONS.fields)

@@ -28,7 +28,7 @@ class PiecedWords(Words):
         self._pieces = functools.lru_cache(_REMEMBERED_WORDS)(self._split)
 
     @classmethod
-    def from_t5(cls, model: StoredModel, size: int) -> "PiecedWords":
+    def from_t5(cls, model: StoredModel, size: int) -> PiecedWords:
         """Projects the embedding onto its `size` principal directions."""
         if size > (width := model.config.emb_dim):
             raise UserError(f"WORD_SIZE is {size}, but the vectors of {model.source} have {width}")

@@ -87,7 +87,7 @@ class Reader:
         self.frozen = distribute(words.vectors, self.mesh)
 
     @classmethod
-    def load(cls, path: epath.Path) -> "Reader":
+    def load(cls, path: epath.Path) -> Reader:
         """`RUN/checkpoints/STEP`, or the newest checkpoint of `RUN`."""
         run = RunFolder.containing(path) or RunFolder(path)
         manifest = run.manifest()

@@ -41,7 +41,7 @@ class Words:
         return np.array([*map(self.number, words)], np.int32)
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str], most: int, size: int) -> "Words":
+    def from_texts(cls, texts: Iterable[str], most: int, size: int) -> Words:
         """Leaves out words that come only once, so that the unknown word is trained too."""
         counts: collections.Counter[str] = collections.Counter()
         for text in texts:
@@ -50,7 +50,7 @@ class Words:
         return cls([*SPECIAL, *common][: max(most, len(SPECIAL))], np.zeros((0, size), "float32"))
 
     @classmethod
-    def from_glove(cls, path: str, most: int, size: int) -> "Words":
+    def from_glove(cls, path: str, most: int, size: int) -> Words:
         """The first lines of a file in GloVe's text format, which are its commonest words."""
         words: list[str] = []
         vectors = []

@@ -10,7 +10,7 @@ import json
 import socket
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -23,8 +23,6 @@ from unifiedqa_v2.storage.retries import cause_of
 _SECONDS_TO_FOLLOW = 120.0
 _FOR_EVER = 1e6
 _MOST_NAMED = 3
-
-_Result = TypeVar("_Result")
 
 
 class Failure(Exception):
@@ -46,11 +44,11 @@ class Agreement:
         """Unlike `hosts.is_lead`, it needs no devices."""
         return global_state.process_id == 0
 
-    def alone(self, action: Callable[[], _Result]) -> _Result:
+    def alone[Result](self, action: Callable[[], Result]) -> Result:
         """Runs, on every host, an action that does not involve the others."""
         return self._attempt(action, self._patience)
 
-    def jointly(self, action: Callable[[], _Result]) -> _Result:
+    def jointly[Result](self, action: Callable[[], Result]) -> Result:
         """Runs an action in which a failure may leave the other hosts waiting."""
         return self._attempt(action, min(self._patience, _SECONDS_TO_FOLLOW))
 
@@ -62,10 +60,12 @@ class Agreement:
         if len({*(found := self.gather(description)).values()}) > 1:
             raise Failure(f"the hosts differ: {_by_host(found, len(found))}")
 
-    def _attempt(self, action: Callable[[], _Result], seconds_after_failure: float) -> _Result:
+    def _attempt[Result](
+        self, action: Callable[[], Result], seconds_after_failure: float
+    ) -> Result:
         try:
             result = action()
-        except (Failure, Abandoned):
+        except Failure, Abandoned:
             raise
         except Exception as error:
             self._exchange(None, _describe(error), seconds_after_failure)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -15,7 +15,6 @@ from unifiedqa_v2.storage.damage import reading
 # Gives the local path of one of a model's files, or None if it has no such file.
 Fetch = Callable[[str], Path | None]
 
-_Part = TypeVar("_Part")
 _FLOATS = ("F16", "BF16", "F32", "F64")
 
 
@@ -101,6 +100,6 @@ def require(source: str, fetch: Fetch, filename: str) -> Path:
     raise UserError(f"{source} has no {filename}")
 
 
-def read_json(path: Path, pick: Callable[[Any], _Part]) -> _Part:
+def read_json[Part](path: Path, pick: Callable[[Any], Part]) -> Part:
     or_other = ", or not laid out as transformers writes it"
     return reading(path, lambda: pick(json.loads(path.read_bytes())), or_other)
