@@ -244,9 +244,9 @@ def test_a_run_that_has_trained_on_is_another_model(evaluate, interrupt, asked, 
 
 
 def test_other_models_are_told_apart_by_content(toy_run, monkeypatch):
-    stored, weight = open_model(toy_run), "encoder/layers_0/attention/query/kernel"
-    models = {"a": stored, "copy": stored}
-    models |= {"last": nudged(stored, weight, (-1, -1)), "all": nudged(stored, weight, ...)}
+    toy, weight = open_model(toy_run), "encoder/layers_0/attention/query/kernel"
+    models = {"a": toy, "copy": toy}
+    models |= {"last": nudged(toy, weight, (-1, -1)), "all": nudged(toy, weight, ...)}
     for name, model in models.items():
         Path(name).mkdir()
         write_huggingface(model, Path(name))

@@ -86,7 +86,8 @@ def test_transformers_and_ctranslate2_answer_as_we_do_from_an_export(toy_run, ex
     )
     translator = ctranslate2.Translator(converted)
     for result in ours:
-        inputs = tokenizer(input_text(result.example), return_tensors="pt").input_ids
+        text = input_text(result.example)
+        inputs = tokenizer(text, truncation=True, return_tensors="pt").input_ids
         generated = model.generate(inputs, max_new_tokens=12)[0]
         assert tokenizer.decode(generated, skip_special_tokens=True) == result.text
         pieces = tokenizer.convert_ids_to_tokens(inputs[0])

@@ -111,8 +111,9 @@ def test_only_passages_about_the_entity_are_read(entity, openings):
 
 
 def test_documents_serve_entities_without_a_text(caplog):
-    index = index_of(Zoë=["One", "Two", "Three", "Four", "She plays the oboe"], Bo=["An oboe"])
+    index = index_of(Zoë=["One", "Two", "Three", "Fourth", "She plays the oboe"], Bo=["An oboe"])
     entities = [Entity("1", "Zoë", ""), Entity("2", "Cy", ""), Entity("3", "Bo", "Bo's oboe")]
+    # Nothing in its template matches, so `s` is put to the first three passages alone.
     relations = {"r": ["XXX plays|oboe|.5"], "s": ["XXX|Four|.5"]}
     facts = list(extract(Scripted(), entities, relations, documents=index))
     assert [(x.id, x.relation, x.source, x.start) for x in facts] == [
@@ -128,7 +129,7 @@ def test_the_command_takes_documents(tmp_path, monkeypatch):
     (tmp_path / "r.csv").write_text("relation,template\nplays,XXX|oboe|1")
     (tmp_path / "e.csv").write_text("entity\nZoë\nBo")
     (tmp_path / "d.jsonl").write_text(json.dumps({"id": "z", "story": TEXT}))
-    support.uqa(
+    support.uqa_in_process(
         *("relations", "extract", "e.csv", "--relations", "r.csv", "--model", "unused"),
         *("--documents", "d.jsonl", "--column", "text=story", "--output", "facts.jsonl"),
     )

@@ -128,17 +128,15 @@ def test_mixed_layers_agree_with_float32():
 def test_any_word_has_a_vector_from_a_t5(tmp_path, config):
     model = support.random_model(support.TOY_CONFIG)
     words = PiecedWords.from_t5(model, config.word_size)
-    [token], pieces = map(model.vocabulary.tokens, ["cat", "tac"])
-    pieces = [x for x in pieces if model.vocabulary.processor.id_to_piece(x) != "▁"]
-    assert len(pieces) > 1
-    text = features.make_inputs([next(features.windows("", "cat tac", config))], 1, words, config)[
-        1
-    ]
+    window = next(features.windows("", "two owl", config))
+    text = features.make_inputs([window], 1, words, config).context
     layer = Embedding(config, words.learnt_rows)
     shapes = jax.eval_shape(layer.init, jax.random.key(0), text, words.vectors)
     weights = jax.tree.map(lambda x: np.ones(x.shape, "float32"), shapes)
     found = np.array(jax.jit(layer.apply)(weights, text, words.vectors))[0, :3, : config.word_size]
-    expected = [words.vectors[token], words.vectors[np.resize(pieces, 4)].mean(0)]
+    # The bare space before "ow" does not count.
+    pieces = map(model.vocabulary.processor.piece_to_id, (["▁t", "wo"], ["ow", "l"]))
+    expected = [words.vectors[own].mean(0) for own in pieces]
     np.testing.assert_allclose(found, [np.ones(config.word_size), *expected], atol=1e-6)
     assert (np.diff(words.vectors.var(0)) < 0).all()
 

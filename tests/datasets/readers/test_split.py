@@ -23,7 +23,7 @@ TWEET = {"qid": "q", "Question": "Who", "Tweet": "T"}
         ("boolq", "dev.jsonl", [GOOD | {"answer": "perhaps"}], "line 1: the label 'perhaps'"),
         ("boolq", "dev.jsonl", LINE.encode() * 2 + b"\xff\n", "line 3: 'utf-8' codec"),
         ("boolq", "dev.jsonl", [GOOD | {"passage": "\ud800"}], "line 1: .*surrogates"),
-        ("boolq", "dev.jsonl", "[" * 100_000, "line 1: maximum recursion"),
+        ("boolq", "dev.jsonl", "[" * 100_000, "line 1: Stack overflow"),
         ("tweetqa", "dev.json", [TWEET, TWEET | {"Answer": "x"}], "record 2: expected a list"),
         ("tweetqa", "dev.json", [TWEET | {"Answer": [[1]]}], "record 1: expected a text"),
         ("tweetqa", "dev.json", json.dumps([TWEET] * 2)[:-9], "after record 1: parse error"),

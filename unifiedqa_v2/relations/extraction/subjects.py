@@ -15,7 +15,8 @@ _REMEMBERED_TERMS = 4096
 
 def names(text: str, entity: str) -> bool:
     """Whether the text has at least half of the name's words, as a surname is."""
-    if entity.casefold() in text.casefold():
+    # Only Latin letters make it part of another word, as some scripts have no spaces.
+    if re.search(rf"(?<![a-z]){re.escape(entity.casefold())}(?![a-z])", text.casefold()):
         return True
     wanted = _name_terms(entity)
     return 2 * len(wanted.intersection(terms(text))) >= len(wanted) > 0

@@ -89,23 +89,21 @@ def training_window(
 ) -> tuple[Window, Span]:
     """The first window that holds the answer, and the answer's first and last positions in it.
 
-    A negative gets the window that is most like its question.
+    A negative gets the window that is most like its question, or with the papers' rule the first.
     """
     start, end = gold
     parts = list(windows(question, context, config))
     if start == end:
+        if len(parts) == 1 or config.abstains_against == "best_span":
+            return parts[0], (0, 0)
         # Always the first would teach that a text which begins with a whole sentence has no answer.
-        asked = set(terms(question)) if len(parts) > 1 else set()
-        return max(parts, key=lambda part: _shared_terms(part, asked)), (0, 0)
+        asked = set(terms(question))
+        return max(parts, key=lambda x: len(asked.intersection(terms(" ".join(x.words))))), (0, 0)
     # An answer longer than the overlap may fit no window, and is then cut short.
     begun = [part for part in parts if part.offsets[0][0] <= start] or parts[:1]
     window = next((part for part in begun if end <= part.offsets[-1][1]), begun[-1])
     starts, ends = zip(*window.offsets, strict=True)
     return window, (bisect.bisect_right(ends, start) + 1, bisect.bisect_left(starts, end))
-
-
-def _shared_terms(window: Window, asked: set[str]) -> int:
-    return len(asked and asked.intersection(terms(" ".join(window.words))))
 
 
 def make_inputs(batch: Sequence[Window], rows: int, words: Words, config: ReaderConfig) -> Inputs:
