@@ -22,6 +22,8 @@ install() {
   # The images come with an older Python than ours, and uv fetches a newer one.
   [[ -x ~/uqa-tools/bin/uv ]] || python3 -m pip install --quiet --target ~/uqa-tools uv
   PATH=~/uqa-tools/bin:$PATH
+  # seqio needs editdistance, which has no wheel for this Python.
+  command -v c++ >/dev/null || { sudo apt-get update && sudo apt-get install --yes g++; }
   uv venv --quiet --allow-existing --python 3.14 ~/uqa-venv
   source ~/uqa-venv/bin/activate
   uv pip install --quiet --compile-bytecode --constraint requirements.lock --editable '.[tpu]'
