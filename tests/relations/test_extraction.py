@@ -110,6 +110,13 @@ def test_only_passages_about_the_entity_are_read(entity, openings):
     assert found == openings
 
 
+def test_a_name_is_found_however_its_accents_are_stored():
+    spellings = ["M\u00fcller", "Mu\u0308ller"]
+    subjects = Subjects(index_of(a=spellings[:1], b=spellings[1:], c=["Mu"]))
+    for name in spellings:
+        assert [passage.source for passage in subjects.passages(name)] == ["a", "b"]
+
+
 def test_documents_serve_entities_without_a_text(caplog):
     index = index_of(Zoë=["One", "Two", "Three", "Fourth", "She plays the oboe"], Bo=["An oboe"])
     entities = [Entity("1", "Zoë", ""), Entity("2", "Cy", ""), Entity("3", "Bo", "Bo's oboe")]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tantivy
 
 from unifiedqa_v2.answering.passages import Passage
-from unifiedqa_v2.answering.terms import analyzer, terms
+from unifiedqa_v2.answering.terms import analyzer, composed, terms
 
 _HEADING = re.compile(r"^#{1,6} (.{1,200})", re.MULTILINE)
 # The writer needs at least 15 MB. With one thread, equal scores always come in the same order.
@@ -47,7 +47,7 @@ class Index:
             heading = ""
             for passage in whole.split():
                 # A passage often leaves its subject to the title, or to the heading above it.
-                entry = tantivy.Document(text=f"{title}\n{heading}\n{passage.text}")
+                entry = tantivy.Document(text=composed(f"{title}\n{heading}\n{passage.text}"))
                 entry.add_unsigned("number", len(self.passages))
                 writer.add_document(entry)
                 self.passages.append(passage)

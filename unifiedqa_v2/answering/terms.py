@@ -1,6 +1,7 @@
 """The words by which a question is matched to a text."""
 
 import functools
+import unicodedata
 
 import tantivy
 
@@ -23,6 +24,11 @@ def analyzer() -> tantivy.TextAnalyzer:
     )
 
 
+def composed(text: str) -> str:
+    """The analyzer would split a word at an accent that is a character of its own."""
+    return unicodedata.normalize("NFC", text)
+
+
 def terms(text: str) -> list[str]:
     """Stems, without case, accents and the commonest words."""
-    return analyzer().analyze(text)
+    return analyzer().analyze(composed(text))

@@ -5,7 +5,7 @@ import re
 
 from unifiedqa_v2.answering.passages import Passage
 from unifiedqa_v2.answering.retrieval import Index
-from unifiedqa_v2.answering.terms import terms
+from unifiedqa_v2.answering.terms import composed, terms
 
 # As in "Mercury (planet)".
 _QUALIFIER = re.compile(r"(?<=\S)\s+\([^()]*\)$")
@@ -44,8 +44,8 @@ class Subjects:
         return [every[number] for number in sorted(found)]
 
     def _naming(self, entity: str) -> set[int]:
-        words = [word for word in re.findall(r"[^\W_]+", _QUALIFIER.sub("", entity)) if terms(word)]
-        if words:
+        name = composed(_QUALIFIER.sub("", entity))
+        if words := [word for word in re.findall(r"[^\W_]+", name) if terms(word)]:
             return set.intersection(*map(self._having, words))
         # The index leaves out the commonest words, of which "The Who" is made.
         whole = re.compile(rf"(?<!\w){re.escape(entity)}(?!\w)")
