@@ -21,6 +21,7 @@ from unifiedqa_v2.errors import Interrupted, UserError
 from unifiedqa_v2.evaluation import identity, tasks
 from unifiedqa_v2.evaluation.folder import ResultsFolder
 from unifiedqa_v2.evaluation.scorers import QuestionScorer
+from unifiedqa_v2.model.formats import stored
 from unifiedqa_v2.model.formats.huggingface.writing import write_huggingface
 from unifiedqa_v2.model.loading import open_model
 from unifiedqa_v2.model.weights import count_parameters
