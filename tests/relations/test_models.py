@@ -154,6 +154,9 @@ def test_a_negative_trains_on_the_window_most_like_its_question(config):
     context = " ".join(["dust"] * 90 + ["owls hunt"])
     window, gold = features.training_window("Do owls hunt?", context, (0, 0), config)
     assert (window.words[-2:], gold) == (["owls", "hunt"], (0, 0))
+    papers = dataclasses.replace(config, abstains_against="best_span")
+    window, _ = features.training_window("Do owls hunt?", context, (0, 0), papers)
+    assert window.offsets[0][0] == 0
 
 
 def test_the_lstm_is_that_of_flax():

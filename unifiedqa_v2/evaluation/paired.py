@@ -60,7 +60,7 @@ def labelled(evaluation: Evaluation, name: str) -> Iterator[Prediction]:
     return (row for row in read_predictions(evaluation.folder, name) if row["answers"])
 
 
-def _resamples(evaluation: Evaluation, name: str, keys: list[int]) -> Sequence[float]:
+def _resamples(evaluation: Evaluation, name: str, keys: list[int]) -> Sequence[float] | np.ndarray:
     result, scorer = evaluation.results.tasks[name], LevyScorer()
     # A seqio task's metric is another project's code, and its examples have no passages.
     if result.metric != scorer.metric():

@@ -59,11 +59,15 @@ class ReaderJob:
         }
         self.words = self._words(settings)
         self.files = self.words.files()
-        self.manifest = settings | {"vocabulary": files_fingerprint(self.files), "dtype": dtype}
+        mixed = dtype == MIXED
+        self.manifest = settings | {
+            "vocabulary": files_fingerprint(self.files),
+            "dtype": MIXED if mixed else None,
+        }
 
         self.mesh = data_mesh()
         self.frozen = distribute(self.words.vectors, self.mesh)
-        self.network = make_network(config.model, self.words, mixed=dtype == MIXED)
+        self.network = make_network(config.model, self.words, mixed)
         self.abstract_state = jax.tree.map(
             lambda array: array.update(sharding=sharding(self.mesh)),
             initial_state.eval_shape(self.network, config.optimisation, config.seed),
@@ -135,7 +139,7 @@ def _as_begun(config: ReaderTraining, manifest: Mapping[str, Any]) -> ReaderTrai
         model = dataclasses.replace(model, abstains_against=rule)
         if before["context_lengths"][-1] == model.context_lengths[-1]:
             model = dataclasses.replace(model, context_lengths=before["context_lengths"])
-    dtype = config.dtype or manifest.get("dtype", "float32")
+    dtype = config.dtype or manifest.get("dtype") or "float32"
     return dataclasses.replace(config, model=model, dtype=dtype)
 
 
