@@ -54,7 +54,9 @@ def test_periodic_evaluation_works_across_processes(toy_run, train_command, tmp_
 
     alone = evaluations(1)
     assert [line["step"] for line in alone] == [0, 6] and alone[0]["scores"]["toy.jsonl"] > 50
-    assert evaluations(2) == alone
+    # Devices sum a loss in another order.
+    expected = [line | {"losses": pytest.approx(line["losses"], rel=1e-4)} for line in alone]
+    assert evaluations(2) == expected
 
 
 @pytest.mark.slow
