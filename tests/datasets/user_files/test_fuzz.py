@@ -107,3 +107,11 @@ def test_damaged_parquet(check, data):
     assert check(".parquet", content) == ["Who?"]
     content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
     check(".parquet", content)
+
+
+def test_the_flag_for_a_wrapped_header_is_one_line_and_works(tmp_path):
+    (path := tmp_path / "a.csv").write_text('answer,"Asked\nof pupils"\nAna,Who mended it?\n')
+    with pytest.raises(UserError, match="--column 'question=Asked of pupils'"):
+        list(read_examples(path))
+    [example] = read_examples(path, columns={"question": "Asked of pupils"})
+    assert example.question == "Who mended it?"

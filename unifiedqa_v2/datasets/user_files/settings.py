@@ -64,7 +64,9 @@ def column_names(given: ColumnNames | None) -> dict[str, str]:
 
 def as_flags(columns: Mapping[str, str]) -> str:
     """Ready to paste into a shell."""
-    return " ".join(f"--column {shlex.quote(f'{x}={names}')}" for x, names in columns.items())
+    flags = " ".join(f"--column {shlex.quote(f'{x}={names}')}" for x, names in columns.items())
+    # A header may be wrapped over two lines. Its name matches with a space there too.
+    return "".join(x if x.isprintable() else " " for x in flags)
 
 
 def _pairs(flags: Sequence[str]) -> Iterable[tuple[str, str]]:
