@@ -110,7 +110,8 @@ def test_damaged_parquet(check, data):
 
 
 def test_the_flag_for_a_wrapped_header_is_one_line_and_works(tmp_path):
-    (path := tmp_path / "a.csv").write_text('answer,"Asked\nof pupils"\nAna,Who mended it?\n')
+    path = tmp_path / "a.jsonl"
+    path.write_text(json.dumps({"Asked\nof pupils": "Who mended it?", "answer": "Ana"}))
     with pytest.raises(UserError, match="--column 'question=Asked of pupils'"):
         list(read_examples(path))
     [example] = read_examples(path, columns={"question": "Asked of pupils"})
