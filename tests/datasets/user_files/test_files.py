@@ -17,6 +17,7 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import NO_ANSWER, Example, Format
 
 HEADER = ["question", "context", "A", "B", "answer"]
+WRAPPED = ["question\ntext", "context", "option\nA", "option\nB", "answer\n"]
 CELLS = [
     ["Which; of these?", "", "None", "NA", "B"],
     ["Who, then?", 'By "Muñoz",\nat last.', "", "", "Muñoz"],
@@ -77,6 +78,8 @@ SAME_CONTENT = {
     "empty_rows.csv": table([[], HEADER, CELLS[0], [""] * 5, [], *CELLS[1:], [" "]]),
     "title.csv": table([["Questions", "", "", "", ""], [], HEADER, *CELLS]),
     "joined.csv": table([HEADER, CELLS[0], HEADER, *CELLS[1:]]),
+    "wrapped.csv": table([WRAPPED, CELLS[0], WRAPPED, *CELLS[1:]]),
+    "wrapped.txt": table([["My quiz"], WRAPPED, *CELLS], delimiter="\t"),
     "joined_boms.csv": "".join("\ufeff" + table([HEADER, cells]) for cells in CELLS),
     "pandas.csv": table([["", *HEADER, ""], *([9, *cells, ""] for cells in CELLS)]),
     "clean.tsv": table([HEADER, *CELLS], delimiter="\t"),

@@ -31,6 +31,8 @@ class Header(NamedTuple):
     names: tuple[str, ...]
     delimiter: str = ","
     repeats_in_any_case: bool = False
+    # More than one if a name has a line break in it.
+    lines: int = 1
 
 
 def csv_rows(
@@ -48,6 +50,8 @@ def named_rows(
     reordered = set(repeat)
     for number, cells in below_header:
         filled = _trimmed(map(str.lower, cells) if any_case else cells)
+        if header.lines > 1:
+            filled = tuple(cell.replace("\n", " ") for cell in filled)
         # The header comes again where files were joined.
         if not filled or filled == repeat:
             continue
@@ -118,7 +122,7 @@ def _private_csv(cell_limit: int) -> ModuleType:
 
 def _below(path: str, lines: Iterable[NumberedLine], header: Header) -> Iterator[NumberedLine]:
     for number, line in lines:
-        if number > header.line_number:
+        if number >= header.line_number + header.lines:
             yield number, line
         elif number < header.line_number and (text := line.strip(FILLER)):
             warn_once(f"{path}, line {number}: skipping {shown(text)}, above the header")
@@ -128,7 +132,7 @@ def cells_of(line: str, delimiter: str) -> tuple[str, ...]:
     if len(line) > _MAX_HEADER_CHARACTERS:
         return ()
     csv = _private_csv(limits.LINE_CHARACTERS)
-    line = line.rstrip("\n").replace("\n", " ")  # A workbook's row is one line, whatever it holds.
+    line = line.rstrip("\n").replace("\n", " ")  # A name may be wrapped to fit its column.
     return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
 
 

@@ -40,7 +40,8 @@ def find_header(
     path: str, opening: Sequence[NumberedLine], schema: Schema, *, required: bool
 ) -> Header | None:
     """The header among a file's opening lines, or None if the file may be laid out instead."""
-    filled = [(number, line) for number, line in opening if line.strip(FILLER)]
+    joined = _joined(opening)
+    filled = [(n, text) for n, lines in joined.items() if (text := "".join(lines)).strip(FILLER)]
     if not required and (not filled or SEPARATOR in filled[0][1]):
         return None
     number, first = (filled or opening)[0]
@@ -53,13 +54,13 @@ def find_header(
     if not (schema.missing(numbers) or has_names):
         return numbered
     candidates = [
-        Header(line_number, names, delimiter, schema.header_repeats_in_any_case)
-        for line_number, line in filled
+        Header(start, names, delimiter, schema.header_repeats_in_any_case, len(joined[start]))
+        for start, line in filled
         for delimiter in delimiters
         if not schema.missing(names := cells_of(line, delimiter))
         # Words such as "input" and "output" may also be the options of some row.
         if schema.surely_fits(names)
-        or ("?" not in line and (line_number == number or _is_title(first, delimiter)))
+        or ("?" not in line and (start == number or _is_title(first, delimiter)))
     ]
     # One known name is weak evidence: "Questions" may be the title, or a laid-out row's target.
     certain = [h for h in candidates if sum(map(bool, map(schema.field_of, h.names))) > 1]
@@ -74,9 +75,28 @@ def find_header(
         return None
     names = cells_of(first, widest)
     is_data = any(map(_DATA.fullmatch, names)) and not any(map(_ABOUT_QUESTIONS.fullmatch, names))
-    header = numbered if is_data else Header(number, names, widest)
+    header = numbered if is_data else Header(number, names, widest, lines=len(joined[number]))
     cause = schema.explain_missing(_rows(opening, header) or [dict.fromkeys(header.names, "")])
     raise error_at(path, f"line {number}", cause)
+
+
+def _joined(opening: Sequence[NumberedLine]) -> dict[int, list[str]]:
+    """The lines of each record, by the number of its first. A quoted cell may span several."""
+
+    def length(first: int, delimiter: str) -> int:
+        rest = iter(opening[first:])
+        with contextlib.suppress(UserError):
+            next(records("", rest, delimiter))
+            return len(opening) - first - len([*rest])
+        return 1
+
+    joined, first = {}, 0
+    while first < len(opening):
+        number, line = opening[first]
+        count = max(length(first, each) for each in DELIMITERS) if line.count('"') % 2 else 1
+        joined[number] = [text for _, text in opening[first : first + count]]
+        first += count
+    return joined
 
 
 def _is_title(line: str, delimiter: str) -> bool:
