@@ -87,11 +87,12 @@ def test_documents_are_the_servers_own(server, notes):
         ({"question": "\ud83d"}, 422, "the question holds half"),
         ({"question": "a", "options": ["red"]}, 422, "the only option"),
         ({"question": "a", "format": "essay"}, 422, "format"),
+        ({"question": "a", "format": "over the limit"}, 422, "over the limit"),
         ({"question": "a" * 100_001}, 413, "the question is over"),
         ({"question": "a", "options": [*range(65)]}, 413, "options is over"),
         ([{}] * 1001, 413, "1,000 rows"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_request_is_told_why(server, body, status, cause):
     reply = post(server, body)

@@ -8,6 +8,7 @@ from fastapi import HTTPException
 
 from unifiedqa_v2.answering.answers import Answer
 from unifiedqa_v2.datasets.user_files import examples_from_rows
+from unifiedqa_v2.datasets.user_files.limits import OverLimit
 from unifiedqa_v2.datasets.user_files.settings import FileSettings
 from unifiedqa_v2.datasets.user_files.values import JSON
 from unifiedqa_v2.errors import UserError
@@ -50,7 +51,7 @@ def read_body(body: bytes, settings: FileSettings) -> tuple[list[Example], bool]
     try:
         examples = [*examples_from_rows(rows, settings)]
     except UserError as error:
-        raise HTTPException(413 if "over the limit" in str(error) else 422, str(error)) from None
+        raise HTTPException(413 if isinstance(error, OverLimit) else 422, str(error)) from None
     for number, example in enumerate(examples, 1):
         if len(example.options) > limits.OPTIONS:
             cause = f"question {number}: options is over the limit of {limits.OPTIONS} items"

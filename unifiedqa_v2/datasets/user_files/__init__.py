@@ -51,5 +51,5 @@ def examples_from_rows(rows: Iterable[Row | Example], settings: FileSettings) ->
     placed = ((f"question {number}", row) for number, row in enumerate(rows, 1))
     for place, example in examples_of(placed, QuestionSchema().with_settings(settings)):
         if isinstance(example, UserError):
-            raise UserError(f"{place}: {example}")
+            raise type(example)(f"{place}: {example}")
         yield example

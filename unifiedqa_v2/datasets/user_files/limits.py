@@ -34,6 +34,10 @@ ROWS_AHEAD = 1_000
 DOCUMENTS_BYTES = 2_000_000_000
 
 
+class OverLimit(UserError):
+    """Input that is only too large."""
+
+
 def check(name: str, size: int, limit: int, unit: str = "characters") -> None:
     if size > limit:
-        raise UserError(f"{name} is over the limit of {limit:,} {unit}")
+        raise OverLimit(f"{name} is over the limit of {limit:,} {unit}")
