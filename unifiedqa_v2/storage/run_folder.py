@@ -42,7 +42,7 @@ _DRAFT_SUFFIX = ".orbax-checkpoint-tmp"
 # The one before the newest is there in case the newest gets damaged.
 NEWEST_KEPT = 2
 # What a run of T5 that does not say otherwise was trained with.
-_UNLESS_NAMED = {
+_T5_UNLESS_NAMED = {
     "template": "unifiedqa",
     "optimizer": {
         "name": "adafactor",
@@ -89,7 +89,11 @@ class RunFolder:
         return reading(self.path / name, lambda: files.read_bytes(self.path / name))
 
     def manifest(self) -> dict[str, Any]:
-        return _UNLESS_NAMED | read_manifest(self.path, MANIFEST)
+        named = read_manifest(self.path, MANIFEST)
+        if named["kind"] == "t5":
+            return _T5_UNLESS_NAMED | named
+        model = {"abstains_against": "best_span"} | named.get("model", {})
+        return {"dtype": "float32"} | named | {"model": model}
 
     def manifest_to_resume(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """None until there is a checkpoint. Refuses settings that would make it another run."""

@@ -42,13 +42,9 @@ class ReaderJob:
         self.held_out = self.validation.fingerprint
         self.steps_in_a_pass = len(self.rows) / config.batch_size
         self.steps = config.steps or math.ceil(config.epochs * len(self.rows) / config.batch_size)
-        model = dataclasses.asdict(config.model)
-        # The manifest names only a rule that is not the papers'.
-        if config.model.abstains_against == "best_span":
-            del model["abstains_against"]
         settings: dict[str, object] = {
             "kind": config.model.architecture,
-            "model": model,
+            "model": dataclasses.asdict(config.model),
             "optimisation": dataclasses.asdict(config.optimisation),
             "glove": config.glove_path,
             "vectors_from": config.vectors_from,
@@ -59,15 +55,11 @@ class ReaderJob:
         }
         self.words = self._words(settings)
         self.files = self.words.files()
-        mixed = dtype == MIXED
-        self.manifest = settings | {
-            "vocabulary": files_fingerprint(self.files),
-            "dtype": MIXED if mixed else None,
-        }
+        self.manifest = settings | {"vocabulary": files_fingerprint(self.files), "dtype": dtype}
 
         self.mesh = data_mesh()
         self.frozen = distribute(self.words.vectors, self.mesh)
-        self.network = make_network(config.model, self.words, mixed)
+        self.network = make_network(config.model, self.words, dtype == MIXED)
         self.abstract_state = jax.tree.map(
             lambda array: array.update(sharding=sharding(self.mesh)),
             initial_state.eval_shape(self.network, config.optimisation, config.seed),
@@ -135,12 +127,10 @@ def _as_begun(config: ReaderTraining, manifest: Mapping[str, Any]) -> ReaderTrai
     """A run keeps its type of products, its rule for abstaining and its padding."""
     model, before = config.model, manifest["model"]
     if manifest["kind"] == model.architecture:
-        rule = before.get("abstains_against", "best_span")
-        model = dataclasses.replace(model, abstains_against=rule)
+        model = dataclasses.replace(model, abstains_against=before["abstains_against"])
         if before["context_lengths"][-1] == model.context_lengths[-1]:
             model = dataclasses.replace(model, context_lengths=before["context_lengths"])
-    dtype = config.dtype or manifest.get("dtype") or "float32"
-    return dataclasses.replace(config, model=model, dtype=dtype)
+    return dataclasses.replace(config, model=model, dtype=config.dtype or manifest.get("dtype"))
 
 
 def _fastest_dtype() -> str:
