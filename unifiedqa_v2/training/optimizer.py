@@ -57,7 +57,10 @@ class Optimizer:
 
     def bytes_per_parameter(self, trainable: Any) -> int:
         """Of the state, for abstract weights. Adafactor's rounds to 0."""
-        state = jax.tree.leaves(jax.eval_shape(self.init, trainable))
+        # Tracing every weight would take a second, so one stands for all of its shape.
+        by_shape = {weight.shape: {name: weight} for name, weight in trainable.items()}
+        states = {shape: jax.eval_shape(self.init, one) for shape, one in by_shape.items()}
+        state = jax.tree.leaves([states[weight.shape] for weight in trainable.values()])
         parameters = sum(math.prod(weight.shape) for weight in trainable.values())
         return round(sum(array.size * array.dtype.itemsize for array in state) / parameters)
 
