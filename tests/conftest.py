@@ -13,6 +13,8 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["JAX_PLATFORMS"] = "cpu"
 # So that results do not depend on the processor.
 os.environ["UQA_CPU_DTYPE"] = "float32"
+# A toy model compiles for far longer than it runs.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 os.environ["UQA_RETRY_SECONDS"] = "2"
 # PyTorch's idle threads spin, which starves tests that run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -46,6 +48,16 @@ def _own_caches(tmp_path_factory, shared_folder):
     os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared_folder / "cache"))
     os.environ["UQA_DATA_DIR"] = str(tmp_path_factory.getbasetemp() / "data")
     set_up()
+
+
+@pytest.fixture(scope="module")
+def fully_optimised():
+    """For tests of real weights, whose programs should be those that users get."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -40,21 +40,21 @@ def column(path, key):
 
 def test_a_run_resumes_on_its_prepared_data_as_it_would_have_gone_on(stored):
     vocabulary = "--gin.VOCABULARY_PATH=run/spiece.model"
-    support.uqa("train", "--gin_file=run/config.gin", vocabulary, "--steps", 6)
+    support.uqa_in_process("train", "--gin_file=run/config.gin", vocabulary, "--steps", 6)
     expected = column(stored / "unbroken.jsonl", "loss")
     assert column(stored / "run" / "metrics.jsonl", "loss") == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_run_answers_as_it_did_and_its_results_compare_with_new_ones(stored):
-    support.uqa("evaluate", "--model", "run", "--out", "again", "toy")
+    support.uqa_in_process("evaluate", "--model", "run", "--out", "again", "toy")
     old, new = (stored / name / "predictions" / "toy.jsonl" for name in ("scores", "again"))
     assert column(new, "prediction") == column(old, "prediction")
     assert column(new, "log_probability") == pytest.approx(column(old, "log_probability"), rel=1e-5)
-    assert "toy" in support.uqa("compare", "scores", "again").stdout
+    assert "toy" in support.uqa_in_process("compare", "scores", "again").stdout
 
 
 def test_a_reader_resumes_as_it_would_have_gone_on(relations):
-    support.uqa("relations", "train", "--gin_file=reader/config.gin", "--steps", 53)
+    support.uqa_in_process("relations", "train", "--gin_file=reader/config.gin", "--steps", 53)
     expected = column(relations / "unbroken.jsonl", "loss")
     found = column(relations / "reader" / "metrics.jsonl", "loss")
     assert found == pytest.approx(expected, rel=1e-4, abs=1e-6)
@@ -62,13 +62,18 @@ def test_a_reader_resumes_as_it_would_have_gone_on(relations):
 
 def test_a_readers_results_compare_with_new_ones_and_are_not_lost(relations):
     command = ["relations", "evaluate", "uwre_entity", "uwre_challenge", "--model", "reader"]
-    support.uqa(*command, "--out", "again")
+    support.uqa_in_process(*command, "--out", "again")
     old, new = (relations / name / "relations.json" for name in ("relation_scores", "again"))
     assert json.loads(new.read_text()) == json.loads(old.read_text())
-    table = support.uqa("compare", "relation_scores", "again", "--format=csv", "--out=both").stdout
+    table = support.uqa_in_process(
+        "compare", "relation_scores", "again", "--format=csv", "--out=both"
+    ).stdout
     assert "uwre_entity,extractive,test,f1,26,100.0,100.0,0.0,0.0,0.0" in table
-    assert "--overwrite" in support.uqa(*command, "--out", "relation_scores", expect=2).stderr
-    support.uqa(*command, "--out", "relation_scores", "--overwrite")
+    assert (
+        "--overwrite"
+        in support.uqa_in_process(*command, "--out", "relation_scores", expect=2).stderr
+    )
+    support.uqa_in_process(*command, "--out", "relation_scores", "--overwrite")
 
 
 @pytest.mark.parametrize(
@@ -81,4 +86,6 @@ def test_a_readers_results_compare_with_new_ones_and_are_not_lost(relations):
 def test_a_later_format_is_refused(file, command, relations):
     path = relations / file
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    assert f"{file} has format version 2" in support.uqa(*command.split(), expect=2).stderr
+    assert (
+        f"{file} has format version 2" in support.uqa_in_process(*command.split(), expect=2).stderr
+    )

@@ -61,7 +61,9 @@ def test_a_file_is_answered_in_order_and_once(
     assert not any(other.stdout for other in others)
 
 
-@pytest.mark.parametrize("job", [APART, AS_ONE], ids=["apart", "as one"])
+@pytest.mark.parametrize(
+    "job", [APART, pytest.param(AS_ONE, marks=pytest.mark.extra)], ids=["apart", "as one"]
+)
 def test_a_job_reads_a_pipe_until_a_bad_row_stops_every_process(job, toy_run):
     rows = list(support.questions(36))
     result = answer_pipe(toy_run, [*map(json.dumps, rows), '{"question": " "}'], *job)

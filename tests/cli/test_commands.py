@@ -86,7 +86,9 @@ def test_a_run_folder_holds_its_records_and_its_config_repeats_it(toy_run, tmp_p
     before, *_, after = support.read_lines(toy_run / "evaluations.jsonl")
     assert before["scores"]["train.jsonl"] < 20 and after["scores"]["train.jsonl"] > 90
     assert any((toy_run / "tensorboard").iterdir())
-    support.uqa("train", "--gin_file", toy_run / "config.gin", "--out", tmp_path, "--steps", 10)
+    support.uqa_in_process(
+        "train", "--gin_file", toy_run / "config.gin", "--out", tmp_path, "--steps", 10
+    )
     assert support.read_lines(tmp_path / "metrics.jsonl")[0]["loss"] == lines[0]["loss"]
 
 
@@ -108,7 +110,7 @@ def test_a_bad_row_is_named_before_any_answer(mistake, toy_run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["q.jsonl"]
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_ctrl_c_leaves_the_output_as_it_was_and_a_closed_pipe_is_quiet(toy_run, tmp_path):
     file, output = support.write_questions(tmp_path / "q.jsonl", 20_000), tmp_path / "answers.jsonl"
     output.write_text("earlier\n")
@@ -187,7 +189,7 @@ start()
 
 def test_show_gives_what_the_model_sees(tmp_path):
     (tmp_path / "q.csv").write_text("question,A,B,context,answer\nWho's Ann's?,Me,You,It is.,B\n")
-    assert json.loads(support.uqa("show", tmp_path / "q.csv", "--json").stdout) == {
+    assert json.loads(support.uqa_in_process("show", tmp_path / "q.csv", "--json").stdout) == {
         "id": "1",
         "input": "whos anns? \\n (a) me (b) you \\n it is.",
         "target": "you",

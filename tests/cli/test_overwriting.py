@@ -80,12 +80,13 @@ def test_the_output_is_not_standard_input_but_may_lie_in_a_run(home):
     assert len(support.read_lines(home / "run/answers.jsonl")) == 5
 
 
-def test_compare_replaces_its_own_tables_until_someone_edits_one(home, mistake):
-    support.uqa(*EVALUATE.split(), "--out", "scores", cwd=home)
+def test_compare_replaces_its_own_tables_until_someone_edits_one(home, mistake, monkeypatch):
+    monkeypatch.chdir(home)
+    support.uqa_in_process(*EVALUATE.split(), "--out", "scores")
     shutil.copytree(home / "scores", home / "again")
     compare = ["compare", "scores", "again", "--out", "tables"]
-    support.uqa(*compare, cwd=home)
-    support.uqa(*compare, "--names", "old", "new", cwd=home)
+    support.uqa_in_process(*compare)
+    support.uqa_in_process(*compare, "--names", "old", "new")
     assert "old" in (home / "tables/table.tex").read_text()
     (home / "tables/table.tex").write_text("edited for the paper")
     before = contents(home)

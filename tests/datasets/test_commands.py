@@ -33,7 +33,7 @@ def uqa(tmp_path, monkeypatch, capsys, write_files):
 def paste(command, *more):
     program, *arguments = shlex.split(command)
     assert program == "uqa"
-    return support.uqa(*arguments, *more)
+    return support.uqa_in_process(*arguments, *more)
 
 
 def trained_on(run):
@@ -53,7 +53,9 @@ def test_prepare_gives_the_recipe_without_the_tasks_that_failed(uqa, toy_gin, tm
 def test_the_refusal_to_train_gives_the_same_command_without_them(uqa, toy_gin, tmp_path):
     uqa("prepare", "boolq", "--from", "files", "--data-dir", DATA)
     flags = ["--gin_file", toy_gin, "--steps", 2, "--out", "my run", "--data-dir", DATA]
-    refused = support.uqa("train", "unifiedqa_v1", "--gin.WITHOUT_TASKS=arc_*", *flags, expect=2)
+    refused = support.uqa_in_process(
+        "train", "unifiedqa_v1", "--gin.WITHOUT_TASKS=arc_*", *flags, expect=2
+    )
     [line] = refused.stderr.splitlines()
     paste(line.partition("leave them out: ")[2])
     assert trained_on(tmp_path / "my run") == ["boolq"]

@@ -27,7 +27,7 @@ transformers = pytest.importorskip("transformers")
 @pytest.fixture(scope="module")
 def exported(toy_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exported") / "hf"
-    support.uqa("export", "--model", toy_run, "--format", "hf", "--out", folder)
+    support.uqa_in_process("export", "--model", toy_run, "--format", "hf", "--out", folder)
     return folder
 
 

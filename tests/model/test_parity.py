@@ -21,6 +21,7 @@ from unifiedqa_v2.training.stream import Segment
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.usefixtures("fully_optimised")
 
 STORY = "The miller Anton mended sacks while the river Isel was dry, and sold them in Calder. "
 EXAMPLES = [

@@ -269,14 +269,14 @@ def test_the_command_reads_entities_from_a_pipe(tmp_path, pytestconfig, entities
 
 def test_unifiedqa_learns_to_extract_and_to_abstain(toy_run, toy_gin, built, tmp_path):
     run, output = tmp_path / "run", tmp_path / "facts.csv"
-    support.uqa(
+    support.uqa_in_process(
         *("relations", "train", "uwre_relation", "--model", toy_run, "--out", run),
         *("--steps", 200, "--data-dir", built, "--gin_file", toy_gin, "--gin.EVAL_PERIOD=0"),
     )
     (tmp_path / "entities.csv").write_text("entity,text\nName1x,Name1x has owl.\nName2x,Name2x is.")
     (tmp_path / "relations.csv").write_text("relation,template\npet,Which red has XXX?")
     arguments = [tmp_path / "entities.csv", "--relations", tmp_path / "relations.csv"]
-    support.uqa("relations", "extract", *arguments, "--model", run, "--output", output)
+    support.uqa_in_process("relations", "extract", *arguments, "--model", run, "--output", output)
     [fact] = csv.DictReader(io.StringIO(output.read_text()))
     wanted = {"entity": "Name1x", "relation": "pet", "value": "owl", "start": "11", "end": "14"}
     assert fact.items() >= wanted.items()

@@ -56,7 +56,8 @@ def real_rows(samples, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "reader", [pytest.param("bidaf", marks=pytest.mark.extra), "bidaf_bias", "fastqa"]
+    "reader",
+    ["bidaf_bias", *(pytest.param(x, marks=pytest.mark.extra) for x in ["bidaf", "fastqa"])],
 )
 def test_each_reader_learns_real_rows(reader, train, real_rows, tmp_path):
     data_dir, rows = real_rows
@@ -121,7 +122,7 @@ def test_a_checkpoint_that_is_cut_off_gives_one_line(run, built, tmp_path):
     for file in copy.glob("checkpoints/60/state/**/d/*"):
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     arguments = ["--model", copy, "--out", tmp_path / "out", "--data-dir", built]
-    [line] = support.uqa(
+    [line] = support.uqa_in_process(
         "relations", "evaluate", "uwre_entity", *arguments, expect=2
     ).stderr.splitlines()
     assert "60 is damaged" in line
@@ -146,7 +147,9 @@ def test_a_bad_setting_is_named(train, tmp_path, reader, binding, message):
 
 def test_the_command_evaluates_a_reader(run, built, tmp_path):
     arguments = ["--model", run, "--out", tmp_path, "--data-dir", built]
-    printed = support.uqa("relations", "evaluate", "uwre_entity", "uwre_challenge", *arguments)
+    printed = support.uqa_in_process(
+        "relations", "evaluate", "uwre_entity", "uwre_challenge", *arguments
+    )
     tasks = json.loads((tmp_path / "relations.json").read_text())["tasks"]
     entity, challenge = tasks["uwre_entity"], tasks["uwre_challenge"]
     assert entity["f1"] > 95

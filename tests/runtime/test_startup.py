@@ -73,7 +73,11 @@ def test_the_coordinator_listens_where_the_user_says(monkeypatch):
 
 @pytest.mark.parametrize(
     ("variable", "shared"),
-    [("UQA_CACHE_DIR", True), ("UQA_CACHE_DIR", False), ("JAX_COMPILATION_CACHE_DIR", False)],
+    [
+        ("UQA_CACHE_DIR", True),
+        ("UQA_CACHE_DIR", False),
+        pytest.param("JAX_COMPILATION_CACHE_DIR", False, marks=pytest.mark.extra),
+    ],
 )
 def test_processes_keep_compiled_programs_only_where_all_see_them(
     variable, shared, toy_run, tmp_path

@@ -136,7 +136,7 @@ def test_no_command_uses_weights_that_are_not_finite(toy_run, tmp_path):
         ["export", "--out", tmp_path / "exported"],
         ["export", "--format", "t5x", "--out", tmp_path / "exported"],
     ]:
-        refused = support.uqa(*command, "--model", run, expect=2)
+        refused = support.uqa_in_process(*command, "--model", run, expect=2)
         assert "wi/kernel holds values that are not finite" in refused.stderr
     assert not (tmp_path / "exported").exists()
 
@@ -144,5 +144,5 @@ def test_no_command_uses_weights_that_are_not_finite(toy_run, tmp_path):
 def test_finite_weights_that_overflow_give_no_answer(toy_run, tmp_path):
     run = with_entry(toy_run, tmp_path, lambda _: 3e38, True)
     file = support.write_questions(tmp_path / "q.jsonl", 50)
-    refused = support.uqa("answer", "--model", run, file, expect=2)
+    refused = support.uqa_in_process("answer", "--model", run, file, expect=2)
     assert "outputs are not finite" in refused.stderr and not refused.stdout

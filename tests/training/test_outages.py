@@ -39,7 +39,7 @@ def stored(storage):
 @pytest.mark.parametrize(
     ("status", "name"),
     [
-        (403, "12/commit_success.txt"),
+        pytest.param(403, "12/commit_success.txt", marks=pytest.mark.extra),
         pytest.param(401, "12/progress/metadata", marks=pytest.mark.extra),
         (401, "12/state/manifest"),
     ],

@@ -77,7 +77,7 @@ def test_answers_come_back_as_written_from_the_run_and_from_its_export(tmp_path)
     settings = ["NUM_ENCODER_LAYERS=1", "NUM_DECODER_LAYERS=1", "DROPOUT_RATE=0"]
     settings += ["LEARNING_RATE=0.03", "TASK_FEATURE_LENGTHS={'inputs': 16, 'targets': 24}"]
     train = ["train", file, "--gin_file=models/tiny.gin", "--out", run]
-    support.uqa(*train, "--steps=120", *(f"--gin.{setting}" for setting in settings))
+    support.uqa_in_process(*train, "--steps=120", *(f"--gin.{setting}" for setting in settings))
     support.uqa_in_process("export", "--model", run, "--out", export)
 
     assert [x.answer for x in UnifiedQA.load(export).answer_batch(rows)] == [*FAQ.values()]

@@ -37,7 +37,7 @@ def test_virtual_devices_train_as_one_does(
     assert_tracks(tmp_path, unbroken[:12])
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_run_moves_from_four_processes_to_two_to_one(train_command, unbroken, tmp_path):
     run_processes(4, *train_command(tmp_path, "--gin.FSDP_PARALLELISM=4", steps=4))
     run_processes(2, *train_command(tmp_path, "--gin.MODEL_PARALLELISM=4", steps=8), devices=2)

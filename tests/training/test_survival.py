@@ -43,7 +43,7 @@ def test_the_newest_two_checkpoints_and_the_named_ones_are_kept(saved):
     assert checkpoints(saved) == [3, 10, 12]
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_twenty_kills_change_no_loss_and_no_line(train_command, unbroken, tmp_path):
     rng = random.Random(0)
     command = train_command(tmp_path, "--save-every", 3, steps=400)
@@ -92,7 +92,9 @@ def test_a_signal_saves_and_exits_and_a_second_run_is_kept_out_until_then(
 def test_a_line_that_spans_a_stop_is_the_mean_of_all_its_steps(train_command, unbroken, tmp_path):
     def line_at_ten(out, *stops):
         for steps in stops:
-            support.uqa(*train_command(out, "--log-every", 5, "--save-every", 7, steps=steps))
+            support.uqa_in_process(
+                *train_command(out, "--log-every", 5, "--save-every", 7, steps=steps)
+            )
             shutil.rmtree(out / "checkpoints/9", ignore_errors=True)
         return metrics(out)
 
@@ -114,9 +116,12 @@ def test_a_damaged_checkpoint_is_named_passed_over_and_kept(damage, run, train_c
             content = bytearray(path.read_bytes())
             content[1000::5000] = bytes(byte ^ 1 for byte in content[1000::5000])
             path.write_bytes(content if damage == "flipped" else content[:100])
-    assert "is damaged" in support.uqa("answer", "--model", run, "-q", "cat?", expect=2).stderr
+    assert (
+        "is damaged"
+        in support.uqa_in_process("answer", "--model", run, "-q", "cat?", expect=2).stderr
+    )
 
-    said = support.uqa(*train_command(run, steps=14)).stderr
+    said = support.uqa_in_process(*train_command(run, steps=14)).stderr
     assert "12 is damaged" in said and "Resuming at step 10" in said
     assert metrics(run) == exact(unbroken[:14])
     [aside] = (run / "damaged").iterdir()
@@ -141,13 +146,13 @@ def test_a_full_disk_stops_the_run_and_loses_no_checkpoint(run, train_command, u
     failed = run_with_room_for(20_000)
     assert "uqa: a checkpoint could not be written" in failed.stderr
     assert checkpoints(run) == [3, 10, 12]
-    support.uqa(*command)
+    support.uqa_in_process(*command)
     assert metrics(run) == exact(unbroken[:20])
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(run, train_command):
     command = train_command(run, "--save-every", 1, "--gin.Z_LOSS=1e38", steps=20)
-    assert "step 13 is not finite" in support.uqa(*command, expect=2).stderr
+    assert "step 13 is not finite" in support.uqa_in_process(*command, expect=2).stderr
     assert checkpoints(run) == [3, 10, 12]
 
 
@@ -165,14 +170,14 @@ def test_resuming_as_another_run_is_refused_with_the_difference(run, train_comma
             "batch_size was 8, and is now 4; seed",
         ),
     ]:
-        assert difference in support.uqa(*command, expect=2).stderr.splitlines()[-1]
+        assert difference in support.uqa_in_process(*command, expect=2).stderr.splitlines()[-1]
     assert json.loads((run / "run.json").read_text()) == before
 
 
 def test_the_same_files_in_another_order_are_refused(train_command, toy_file, tmp_path):
     run, other = tmp_path / "run", support.write_questions(tmp_path / "other.jsonl", 300, seed=1)
-    support.uqa(*train_command(run, other, steps=1))
-    refused = support.uqa(*train_command(run, toy_file, file=other), expect=2)
+    support.uqa_in_process(*train_command(run, other, steps=1))
+    refused = support.uqa_in_process(*train_command(run, toy_file, file=other), expect=2)
     assert "data was named in the order toy.jsonl other.jsonl" in refused.stderr
 
 
@@ -181,9 +186,9 @@ def test_the_settings_on_record_are_those_that_trained(run, train_command):
         return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
     before, faster = contents(), "--gin.LEARNING_RATE=0.5"
-    assert "already at step 12" in support.uqa(*train_command(run, faster)).stderr
+    assert "already at step 12" in support.uqa_in_process(*train_command(run, faster)).stderr
     assert contents() == before
-    support.uqa(*train_command(run, faster, steps=13))
+    support.uqa_in_process(*train_command(run, faster, steps=13))
     assert "LEARNING_RATE = 0.5" in (run / "config.gin").read_text()
     assert (run / "config-until-12.gin").read_bytes() == before[run / "config.gin"]
 
@@ -194,15 +199,17 @@ def test_a_run_remembers_its_kept_steps(released, run, train_command):
         manifest = json.loads((run / "run.json").read_text())
         del manifest["kept_steps"]
         (run / "run.json").write_text(json.dumps(manifest))
-    support.uqa(*train_command(run, "--gin.KEPT_STEPS=(15,)", steps=14))
-    support.uqa(*train_command(run, "--save-every", 2, steps=20))
+    support.uqa_in_process(*train_command(run, "--gin.KEPT_STEPS=(15,)", steps=14))
+    support.uqa_in_process(*train_command(run, "--save-every", 2, steps=20))
     assert checkpoints(run) == [3, 15, 18, 20]
 
 
 def test_weights_that_are_not_finite_are_never_saved(run, train_command):
     # The last step's loss and gradient are finite. Only its update is not.
     command = train_command(run, "--gin.LEARNING_RATE=1e39", steps=13)
-    assert "step 13 is not finite (its weights)" in support.uqa(*command, expect=2).stderr
+    assert (
+        "step 13 is not finite (its weights)" in support.uqa_in_process(*command, expect=2).stderr
+    )
     assert checkpoints(run) == [3, 10, 12]
 
 
