@@ -20,15 +20,13 @@ from etils import epath
 
 from benchmarks.workload import timed
 from unifiedqa_v2 import UnifiedQA, set_up
-from unifiedqa_v2.answering.answers import Answer
 from unifiedqa_v2.datasets import prepared
 from unifiedqa_v2.qa.example import PLACEHOLDER, SPAN_SEPARATOR, Example
 from unifiedqa_v2.qa.metrics.levy import answer_words
 from unifiedqa_v2.relations.data.challenge import challenge_set, is_negative
+from unifiedqa_v2.relations.extraction.ballots import make_ballots
 from unifiedqa_v2.relations.extraction.inputs import Entity, read_entities, read_relations
-from unifiedqa_v2.relations.extraction.voting import extract
-
-_THRESHOLDS = (0, 0.5, 0.7)
+from unifiedqa_v2.relations.extraction.voting import decide
 
 
 def share(hits: Iterable[bool]) -> str:
@@ -57,16 +55,11 @@ def uwre(model: UnifiedQA, data_dir: Path, split: str, count: int) -> None:
     )
     asked = [row for kind in kinds for row in random.Random(0).sample(kind, count)]
     plain = model.answer_batch({"question": x.question, "context": x.context} for x in asked)
-    offered = model.answer_batch(asked)
-    ours = [*map(_best_value, asked, offered, strict=True)]
     print("| | Found | Found exactly | Negatives filled | Challenge rows filled |")
     results = {
         "uqa answer": [x.answer for x in plain],
-        'With the offer of "unanswerable"': [x.answer for x in offered],
-        **{
-            f"extract --min-score {least}": [x if score >= least else None for x, score in ours]
-            for least in _THRESHOLDS
-        },
+        "extract --no-check": _best_values(model, asked, check=False),
+        "extract": _best_values(model, asked, check=True),
     }
     for name, values in results.items():
         positives = list(zip(values, asked[:count], strict=False))
@@ -75,16 +68,17 @@ def uwre(model: UnifiedQA, data_dir: Path, split: str, count: int) -> None:
         print("", name, *found, *filled, "", sep=" | ", flush=True)
 
 
-def _best_value(row: Example, answer: Answer) -> tuple[str | None, float]:
-    """Each row has a template of its own, so all are answered together and then vote apart."""
-
-    class Answered:
-        def answer_stream(self, _: Iterable[Example]) -> Iterable[Answer]:
-            return iter([answer])
-
-    entity = Entity(row.id, row.entity, row.context)
-    facts = extract(Answered(), [entity], {row.relation: [row.template]})  # type: ignore[arg-type]
-    return next(((fact.value, fact.score) for fact in facts), (None, 0.0))
+def _best_values(model: UnifiedQA, rows: Sequence[Example], check: bool) -> list[str | None]:
+    """Each row has a template of its own."""
+    ballots = (
+        ballot._replace(number=n)
+        for n, row in enumerate(rows)
+        for ballot in make_ballots(
+            [Entity(str(n), row.entity, row.context)], {row.relation: [row.template]}, None, False
+        )
+    )
+    best = {fact.id: fact.value for fact in reversed([*decide(model, ballots, check=check)])}
+    return [best.get(str(n)) for n in range(len(rows))]
 
 
 def cases(model: str, folder: Path, copies: int, work: Path) -> None:

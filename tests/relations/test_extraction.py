@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import itertools
 import json
@@ -9,10 +10,13 @@ import pytest
 from hypothesis import given
 
 from tests import fuzzing, support
+from unifiedqa_v2 import UnifiedQA
 from unifiedqa_v2.answering.answers import Answer
 from unifiedqa_v2.answering.passages import Passage
 from unifiedqa_v2.answering.retrieval import Document, Index
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.qa.example import Format
+from unifiedqa_v2.relations.extraction import voting
 from unifiedqa_v2.relations.extraction.facts import write_facts
 from unifiedqa_v2.relations.extraction.inputs import Entity, read_entities, read_relations
 from unifiedqa_v2.relations.extraction.subjects import Subjects
@@ -75,6 +79,44 @@ def test_entities_stream_and_stay_apart():
 def test_a_text_that_never_names_the_entity_needs_a_surer_answer(entity, score, is_found):
     facts = extract(Scripted(), [Entity("1", entity, TEXT)], {"r": [f"XXX|oboe|{score}"]})
     assert len(list(facts)) == is_found
+
+
+class Checking(Scripted):
+    """Is sure of the oboe alone."""
+
+    def answer_stream(self, questions):
+        for example in questions:
+            if example.format == Format.YES_NO:
+                yes = 0.9 if example.question.endswith('is "oboe"?') else 0.7
+                yield Answer(
+                    id="", answer="yes", generated="", score=yes, probabilities=[yes, 1 - yes]
+                )
+            else:
+                yield from super().answer_stream([example])
+
+
+@pytest.mark.parametrize("tokens", [1, 1000])
+def test_values_that_are_in_doubt_need_confirming(tokens, monkeypatch):
+    monkeypatch.setattr(voting, "_READERS_TOKENS", tokens)
+    monkeypatch.setattr(voting, "can_check", lambda model: True)
+    entities = [Entity("1", "Zoë", TEXT), Entity("2", "Bo", TEXT)]
+    relations = {"a": ["XXX|old|.75"], "b": ["XXX|oboe|.75"], "c": ["XXX|Piano|.9"]}
+
+    def found(**options):
+        return [x.id + x.relation for x in extract(Checking(), entities, relations, **options)]
+
+    # The text does not name Bo, so even a sure value is checked.
+    assert found() == ["1b", "1c", "2b"]
+    assert found(check=False) == ["1a", "1b", "1c", "2a", "2b", "2c"]
+
+
+@pytest.mark.parametrize(
+    ("width", "template", "checks"),
+    [(768, "flan", True), (512, "flan", False), (768, "unifiedqa", False)],
+)
+def test_only_flan_from_base_up_checks(width, template, checks):
+    stored = support.random_model(dataclasses.replace(support.TOY_CONFIG, emb_dim=width))
+    assert voting.can_check(UnifiedQA.load(stored, template=template)) == checks
 
 
 def index_of(**documents):

@@ -219,6 +219,9 @@ def extract(
         bool, typer.Option("--by-sentence", help="Ask each sentence apart, to find more values.")
     ] = False,
     min_score: Annotated[float, typer.Option(min=0, max=1, help="Leave out values below.")] = 0,
+    check: Annotated[
+        bool, typer.Option(help="Have Flan confirm doubtful values with a second question.")
+    ] = True,
     column: options.Columns = None,
     encoding: options.Encoding = None,
     skip_bad_rows: options.SkipBadRows = False,
@@ -271,6 +274,7 @@ def extract(
             documents=index,
             by_sentence=by_sentence,
             min_score=min_score,
+            check=check,
         )
         hosts.together(lambda: write_facts(facts, file, as_csv, with_source=bool(documents)))
 

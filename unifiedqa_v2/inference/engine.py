@@ -63,7 +63,7 @@ class Engine:
     def __init__(
         self, config: T5Config, weights: Weights, execution: Execution, mesh: Mesh, lengths: Lengths
     ) -> None:
-        self.lengths, self.mesh, self.execution = lengths, mesh, execution
+        self.config, self.lengths, self.mesh, self.execution = config, lengths, mesh, execution
         self._turn = threading.Lock()
         limits = LIMITS.get(mesh.devices.flat[0].platform)
         # On a CPU the host has no idle time in which to work ahead.

@@ -23,6 +23,8 @@ class Ballot(NamedTuple):
     number: int
     entity: Entity
     relation: str
+    # One for each of the relation's templates.
+    questions: Sequence[str]
     passage: Passage
     # Whether the entity's name is in the passage, or in the text or document around it.
     is_named: bool
@@ -48,10 +50,11 @@ def make_ballots(
         else:
             continue
         for relation, templates in relations.items():
+            questions = [template.replace(PLACEHOLDER, entity.name) for template in templates]
             for whole in _most_relevant(passages, templates):
                 title = "" if has_text or names(whole.text, entity.name) else entity.name
                 for passage in _sentences(whole) if by_sentence else [whole]:
-                    yield Ballot(number, entity, relation, passage, is_named, title)
+                    yield Ballot(number, entity, relation, questions, passage, is_named, title)
     if absent:
         _log.warning("No document names %d of the entities, such as %r", absent, first_absent)
 
