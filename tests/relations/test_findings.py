@@ -3,10 +3,11 @@ import json
 import pytest
 from etils import epath
 
+from unifiedqa_v2.evaluation.bootstrap import Estimate
 from unifiedqa_v2.qa.example import NO_ANSWER
 from unifiedqa_v2.qa.metrics import levy
 from unifiedqa_v2.relations import report
-from unifiedqa_v2.relations.grid.claims import Claim, Scores
+from unifiedqa_v2.relations.grid.claims import CLAIMS, Claim, Scores, verdict
 
 
 def task(rows, positives, answered):
@@ -48,7 +49,7 @@ def run_that_finds(count, out):
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "verdict"),
+    ("own", "other", "expected"),
     [
         (40, 20, "yes"),
         (20, 40, "no"),
@@ -56,10 +57,16 @@ def run_that_finds(count, out):
         (40, 0, "cannot tell: a model never answers"),
     ],
 )
-def test_a_finding_appears_only_if_its_whole_interval_says_so(own, other, verdict, tmp_path):
+def test_a_finding_appears_only_if_its_whole_interval_says_so(own, other, expected, tmp_path):
     out = epath.Path(tmp_path)
     scores = Scores([run_that_finds(own, out), run_that_finds(other, out)], out)
     claim = Claim("", "t", "recall", ("m", str(own)), ("m", str(other)), least=0)
     gain, said = scores.judge(claim)
-    assert said == verdict
+    assert said == expected
     assert gain.low <= gain.value == 2 * (own - other) <= gain.high
+
+
+def test_a_small_gain_does_not_mend_the_challenge_set():
+    [mends] = (claim for claim in CLAIMS if "mends" in claim.text)
+    assert verdict(Estimate(13, 11, 15), mends) == "no"
+    assert verdict(Estimate(72, 70, 74), mends) == "yes"

@@ -27,6 +27,8 @@ _Name = tuple[str, str]
 
 # In points: scores that are this close are about as good.
 _MARGIN = 5
+# A model that fills in most of the challenge rows fails them.
+_PASS_MARK = 50
 
 
 class Claim(NamedTuple):
@@ -54,9 +56,15 @@ CLAIMS = (
         least=0,
     ),
     Claim(
-        "Training on UWRE fails the challenge set", CHALLENGE, "accuracy", _ON_UWRE, None, most=50
+        "Training on UWRE fails the challenge set",
+        *(CHALLENGE, "accuracy", _ON_UWRE, None),
+        most=_PASS_MARK,
     ),
-    Claim("UWRE+ mends that", CHALLENGE, "accuracy", (LEVY_MODEL, "uwre_plus"), _ON_UWRE, least=0),
+    Claim(
+        "UWRE+ mends that",
+        *(CHALLENGE, "accuracy", (LEVY_MODEL, "uwre_plus"), None),
+        least=_PASS_MARK,
+    ),
     Claim(
         "NoAnswerFound does about as well as the bias",
         *(ZERO_SHOT, "f1", ("bidaf", SQUAD_WITH_TOKEN), _ON_SQUAD),
