@@ -16,6 +16,7 @@ from unifiedqa_v2.relations.data import build, challenge
 from unifiedqa_v2.relations.data.build import Builder
 from unifiedqa_v2.relations.data.challenge import is_negative
 from unifiedqa_v2.relations.data.no_answer_found import without_token
+from unifiedqa_v2.relations.data.other_names import with_other_names
 from unifiedqa_v2.relations.data.sampling import choose
 
 
@@ -214,3 +215,30 @@ def test_real_rows(samples, data_dir):
     assert sum("\t" in row.answers[0] for row in rows) == 37
     marked = read(data_dir, "squad_no_answer_found", "train")
     assert all(row.context.startswith(row.answers[0], row.answer_start) for row in marked)
+    named = read(data_dir, "squad_other_names", "train")
+    assert len(named) == 2 * sum(map(is_negative, named)) > 50
+    assert all(row.context.startswith(row.answers[0], row.answer_start) for row in named[::2])
+
+
+def test_a_name_is_swapped_for_one_that_the_sentence_lacks():
+    text = "It rained. Zoë Ash owns a cat. Bo owns an owl."
+    asked = [("What does Zoë Ash own?", "cat"), ("What has Bo?", "owl"), ("Did It rain?", "owl")]
+    rows = [
+        Example(
+            id=question,
+            format=Format.EXTRACTIVE,
+            question=question,
+            context=text,
+            answers=(answer,),
+            answer_start=text.index(answer),
+        )
+        for question, answer in asked
+    ]
+    assert [
+        (x.question, x.context, *x.answers) for x in with_other_names(lambda: iter(rows), 0)
+    ] == [
+        ("What does Zoë Ash own?", "Zoë Ash owns a cat.", "cat"),
+        ("What does Bo own?", "Zoë Ash owns a cat.", NO_ANSWER),
+        ("What has Bo?", "Bo owns an owl.", "owl"),
+        ("What has Zoë Ash?", "Bo owns an owl.", NO_ANSWER),
+    ]

@@ -15,6 +15,7 @@ from unifiedqa_v2.errors import UserError
 from unifiedqa_v2.qa.example import Example
 from unifiedqa_v2.relations.data.challenge import challenge_set, with_harder_negatives
 from unifiedqa_v2.relations.data.no_answer_found import with_token
+from unifiedqa_v2.relations.data.other_names import with_other_names
 from unifiedqa_v2.relations.data.sampling import Rows, sample, split_by
 from unifiedqa_v2.storage import outputs
 from unifiedqa_v2.storage.files import move
@@ -94,6 +95,7 @@ class Builder:
         for split in card.splits:
             rows = self._rows(card.name, split)
             self._write("squad_no_answer_found", split, map(with_token, rows()))
+            self._write("squad_other_names", split, with_other_names(rows, self.seed))
 
     def _use_prepared_squad(self, card: cards.Card) -> bool:
         def has(name: str) -> bool:

@@ -22,14 +22,19 @@ def is_negative(example: Example) -> bool:
 
 def challenge_set(rows: Rows, seed: int) -> Iterator[Example]:
     """Each positive, asked about another entity of its relation from the same rows."""
-    entities, lost = _entities(rows(), seed), 0
-    for challenge in _challenges(rows(), entities, seed):
+    lost = 0
+    for challenge in challenges(rows, seed):
         if challenge:
             yield challenge
         else:
             lost += 1
     if lost:
         _log.warning("%d positives get no challenge row: their relation has no other entity", lost)
+
+
+def challenges(rows: Rows, seed: int) -> Iterator[Example | None]:
+    """One for each positive, or None if its text mentions every other entity."""
+    return _challenges(rows(), _entities(rows(), seed), seed)
 
 
 def with_harder_negatives(rows: Rows, seed: int) -> Iterator[Example]:
