@@ -229,7 +229,7 @@ def test_a_run_that_has_trained_on_is_another_model(evaluate, interrupt, asked, 
     shutil.copytree(toy_run, "later")
     step = open_model("later").step
     command = ["train", "--gin_file", "later/config.gin", "--out", "later", "--steps", step + 1]
-    support.uqa_in_process(*command)
+    support.uqa(*command)
     evaluate("own.jsonl", model="later")
     assert len(asked) == 12
 
