@@ -44,13 +44,11 @@ def test_11b_on_eight_h100s_sends_activations_and_no_weights():
     assert {collective.times for collective in program.collectives()} == {1, 24}
 
 
-@pytest.mark.extra
+@pytest.mark.slow
 def test_fsdp_gathers_one_layer_at_a_time():
     collectives = compile_for_eight("11b", "FSDP_PARALLELISM=8").collectives()
     outside = [collective for collective in collectives if collective.times == 1]
-    # Adafactor's row moments are sharded here, which costs each stack of matrices a tiny sum.
-    stacks = 16
-    assert len(outside) <= stacks + 10 and sum(one.array_bytes > 1e6 for one in outside) <= 5
+    assert len(outside) <= 20 and sum(one.array_bytes > 1e6 for one in outside) <= 5
     largest = max(one.array_bytes for one in collectives if one.kind == "all-gather")
     # A layer has 200M parameters, and the CPU gathers in float32.
     assert 2 * 1024 * 65536 <= largest <= 4 * 270e6

@@ -5,18 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-import jax
 import jax.numpy as jnp
 import optax
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from unifiedqa_v2.errors import UserError
+from unifiedqa_v2.training.adafactor import adafactor
 from unifiedqa_v2.training.optimizer import Optimizer
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
-# Adafactor moves a weight in proportion to its root mean square, but at least to this.
-_SMALLEST_SIZE = 1e-3
 # Adafactor's is relative to a weight's size, and AdamW's is not.
 ADAFACTOR_RATE, _ADAMW_RATE, _ADAPTERS_RATE = 1e-3, 3e-4, 1e-3
 
@@ -50,8 +48,13 @@ class Hyperparameters:
         """`steps` is where a linear or cosine decay ends."""
         chosen = self.optimizer or ("adamw" if adapters else "adafactor")
         named: dict[object, Callable[..., optax.GradientTransformation]] = {
-            # An adapter starts at zero, where steps in proportion to its size would not move it.
-            "adafactor": functools.partial(self._adafactor, by_size=not adapters),
+            "adafactor": functools.partial(
+                adafactor,
+                decay_rate=self.decay_rate,
+                weight_decay=self.weight_decay,
+                # An adapter starts at zero, so steps in proportion to its size would not move it.
+                by_size=not adapters,
+            ),
             "adamw": functools.partial(optax.adamw, weight_decay=self.weight_decay),
         }
         if (rate := self.learning_rate) is None:
@@ -64,24 +67,6 @@ class Hyperparameters:
             name=chosen.__name__ if callable(chosen) else chosen,
             per_array=not callable(chosen),
             averaging=self.weight_averaging,
-        )
-
-    def _adafactor(self, learning_rate: Any, by_size: bool) -> optax.GradientTransformation:
-        """`optax.adafactor`, whose defaults are T5's, with weight decay as in AdamW."""
-
-        def descend(update: jax.Array, weight: Any) -> jax.Array:
-            if by_size:
-                update *= jnp.maximum(jnp.sqrt(jnp.mean(weight * weight)), _SMALLEST_SIZE)
-            if self.weight_decay:
-                update += learning_rate * self.weight_decay * weight
-            return -update
-
-        return optax.chain(
-            optax.scale_by_factored_rms(decay_rate=self.decay_rate),
-            optax.clip_by_block_rms(1.0),
-            optax.scale(learning_rate),
-            # Optax's own way to do this reads each weight twice, with a collective each time.
-            optax.stateless_with_tree_map(descend),
         )
 
 

@@ -153,7 +153,11 @@ class TrainStep:
         # Here and not in the optimiser, which may update each array apart from the others.
         if largest := self.hyperparameters.max_gradient_norm:
             gradients = optax.tree.scale(largest / jnp.maximum(norm, largest), gradients)
-        weights, optimizer = self.optimizer.update(state.weights, gradients, state.optimizer)
+        if self.mesh.shape["fsdp"] > 1:
+            # Or XLA takes the norm while it updates each array, with a collective after each.
+            count, norm = jax.lax.optimization_barrier((count, norm))
+        optimizer = state.optimizer | {"count": count}
+        weights, optimizer = self.optimizer.update(state.weights, gradients, optimizer)
         rate = jnp.float32(self.optimizer.schedule(count))
         # XLA merges collectives in the order of the results, until one needs an earlier one. So
         # with all the moments first, there are a few in all, and not two for each array.
