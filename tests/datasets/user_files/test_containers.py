@@ -81,6 +81,12 @@ def test_a_workbook_gives_what_its_cells_show(read, caplog):
     assert len(read("a.xlsx", book, columns={"rows": "two"})) == 1
 
 
+def test_a_wrapped_header_that_comes_again_in_a_sheet_is_no_row(read):
+    header = ["question\ntext", "answer"]
+    book = workbook(one=[header, ["Who?", "Ana"], header, ["Where?", "Oslo"]])
+    assert [example.answers for example in read("a.xlsx", book)] == [("Ana",), ("Oslo",)]
+
+
 def test_what_is_wrong_with_a_workbook(read, monkeypatch):
     rows = [["question", "answer"], ["Who?", "Ana"], [], [None, "Bo"]]
     with pytest.raises(UserError, match="sheet 'one', row 4: the question is empty"):

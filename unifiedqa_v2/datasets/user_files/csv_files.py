@@ -50,8 +50,6 @@ def named_rows(
     reordered = set(repeat)
     for number, cells in below_header:
         filled = _trimmed(map(str.lower, cells) if any_case else cells)
-        if header.lines > 1:
-            filled = tuple(cell.replace("\n", " ") for cell in filled)
         # The header comes again where files were joined.
         if not filled or filled == repeat:
             continue
@@ -132,13 +130,13 @@ def cells_of(line: str, delimiter: str) -> tuple[str, ...]:
     if len(line) > _MAX_HEADER_CHARACTERS:
         return ()
     csv = _private_csv(limits.LINE_CHARACTERS)
-    line = line.rstrip("\n").replace("\n", " ")  # A name may be wrapped to fit its column.
+    line = line.rstrip("\n").replace("\n", " ")
     return _trimmed(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
 
 
 def _trimmed(cells: Iterable[str]) -> tuple[str, ...]:
-    """Stripped, and without the empty cells that a spreadsheet leaves at the end of a row."""
-    stripped = [*map(str.strip, cells)]
+    """As names, which may be wrapped to fit their columns. Spreadsheets leave empty ones after."""
+    stripped = [cell.strip().replace("\n", " ") for cell in cells]
     while stripped and not stripped[-1]:
         stripped.pop()
     return tuple(stripped)
