@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import heapq
-import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -23,7 +22,7 @@ def is_negative(example: Example) -> bool:
 def challenge_set(rows: Rows, seed: int) -> Iterator[Example]:
     """Each positive, asked about another entity of its relation from the same rows."""
     lost = 0
-    for challenge in challenges(rows, seed):
+    for _, challenge in with_challenges(rows, seed):
         if challenge:
             yield challenge
         else:
@@ -32,20 +31,24 @@ def challenge_set(rows: Rows, seed: int) -> Iterator[Example]:
         _log.warning("%d positives get no challenge row: their relation has no other entity", lost)
 
 
-def challenges(rows: Rows, seed: int) -> Iterator[Example | None]:
-    """One for each positive, or None if its text mentions every other entity."""
-    return _challenges(rows(), _entities(rows(), seed), seed)
+def with_challenges(rows: Rows, seed: int) -> Iterator[tuple[Example, Example | None]]:
+    """Each positive and its challenge row, which is None if its text names every other entity."""
+    entities = _entities(rows(), seed)
+    return ((x, _challenge(x, entities, seed)) for x in rows() if not is_negative(x))
 
 
 def with_harder_negatives(rows: Rows, seed: int) -> Iterator[Example]:
     """UWRE+: a random half of the negatives are replaced by random challenge rows."""
     entities = _entities(rows(), seed)
-    negatives = sum(map(is_negative, rows()))
-    available = sum(map(bool, _challenges(rows(), entities, seed)))
+
+    def challenges() -> Iterator[Example]:
+        return filter(None, (_challenge(x, entities, seed) for x in rows() if not is_negative(x)))
+
+    negatives, available = sum(map(is_negative, rows())), sum(1 for _ in challenges())
     size = min(negatives // 2, available)
     if size < negatives // 2:
         _log.warning("Only %d challenge rows can be made to replace %d", size, negatives // 2)
-    harder = sample(filter(None, _challenges(rows(), entities, seed)), size, available, seed)
+    harder = sample(challenges(), size, available, seed)
     replaced = iter(choose(size, negatives, seed))
     for example in rows():
         yield next(harder) if is_negative(example) and next(replaced) else example
@@ -66,16 +69,15 @@ def _entities(rows: Iterable[Example], seed: int) -> dict[str, list[str]]:
     return {relation: drawn(names) for relation, names in found.items()}
 
 
-def _challenges(
-    rows: Iterable[Example], entities: Mapping[str, Sequence[str]], seed: int
-) -> Iterator[Example | None]:
-    for example in itertools.filterfalse(is_negative, rows):
-        names = entities[example.relation]
-        first = seeded_hash(seed, example.id)
-        mentioned = f"{example.entity}\n{example.context}".casefold()
-        in_turn = (names[(first + offset) % len(names)] for offset in range(len(names)))
-        other = next((name for name in in_turn if name.casefold() not in mentioned), None)
-        yield _asked_about(other, example) if other else None
+def _challenge(
+    example: Example, entities: Mapping[str, Sequence[str]], seed: int
+) -> Example | None:
+    names = entities[example.relation]
+    first = seeded_hash(seed, example.id)
+    mentioned = f"{example.entity}\n{example.context}".casefold()
+    in_turn = (names[(first + offset) % len(names)] for offset in range(len(names)))
+    other = next((name for name in in_turn if name.casefold() not in mentioned), None)
+    return _asked_about(other, example) if other else None
 
 
 def _asked_about(entity: str, example: Example) -> Example:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from unifiedqa_v2.datasets.sentences import sentence_spans
 from unifiedqa_v2.qa.example import PLACEHOLDER, Example
-from unifiedqa_v2.relations.data.challenge import challenges, is_negative
+from unifiedqa_v2.relations.data.challenge import is_negative, with_challenges
 from unifiedqa_v2.relations.data.sampling import Rows
 
 # Capitalised words, other than the question's first.
@@ -18,8 +18,7 @@ def with_other_names(rows: Rows, seed: int) -> Iterator[Example]:
 
     Without these, a model learns only that an answer of the right kind is missing.
     """
-    asked = challenges(lambda: _about_names(rows()), seed)
-    for row, other in zip(_about_names(rows()), asked, strict=True):
+    for row, other in with_challenges(lambda: _about_names(rows()), seed):
         if other:
             # They are SQuAD's questions, and of no relation.
             yield from (dataclasses.replace(x, template="", entity="") for x in (row, other))
