@@ -14,9 +14,10 @@ LOWEST_TESTS := tests/cli/test_catalogue.py tests/cli/test_score.py tests/model/
 	tests/test_buckets.py tests/datasets/user_files tests/datasets/test_download.py \
 	tests/datasets/test_preparation.py tests/evaluation/test_comparison.py \
 	tests/evaluation/test_report.py tests/qa tests/model/test_kernels.py tests/model/test_t5.py \
-	tests/training/test_sharding.py tests/training/test_sums.py
+	tests/training/test_sharding.py::test_virtual_devices_train_as_one_does \
+	tests/training/test_sums.py
 
-.PHONY: install quickstart test test-slow test-extra test-lowest compile-h100 lint lock
+.PHONY: install quickstart test test-slow test-extra test-lowest check-wheel compile-h100 lint lock
 
 install: .venv/installed
 
@@ -50,9 +51,10 @@ quickstart: install
 test: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow and not extra"
 
-# These are few, so by file one worker would get most of them.
+# These are few, so by file one worker would get most of them. Collecting all files takes a while.
 test-slow: .venv/torch-installed
-	$(BIN)/pytest $(PYTEST_FLAGS) --dist worksteal -m slow
+	$(BIN)/pytest $(PYTEST_FLAGS) --dist worksteal -m slow \
+		$$(grep -rl --include="*.py" mark.slow tests)
 
 test-extra: .venv/torch-installed
 	$(BIN)/pytest $(PYTEST_FLAGS) -m extra
@@ -62,6 +64,9 @@ test test-slow test-extra test-lowest: export PYTHONDONTWRITEBYTECODE :=
 
 test-lowest: .venv-lowest/installed
 	.venv-lowest/bin/pytest $(PYTEST_FLAGS) -m "not slow and not extra" $(LOWEST_TESTS)
+
+check-wheel: install
+	.ci/check-wheel
 
 # Needs no GPU. It takes minutes, so CI leaves it out.
 compile-h100: .venv-cuda/installed

@@ -1,12 +1,16 @@
+import gc
 import os
 import pathlib
+import shutil
 import signal
+import sys
 
 import filelock
 import hypothesis
 import pytest
 
 from tests import bucket, support
+from unifiedqa_v2.__main__ import OBJECTS_BETWEEN_COLLECTIONS
 
 # Google's libraries otherwise look for a cloud metadata server.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -20,9 +24,14 @@ os.environ["UQA_RETRY_SECONDS"] = "2"
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +44,9 @@ def samples():
 
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
-    """The same for all of pytest's workers."""
+    """The same for all of pytest's workers, and in CI for all the suites of one environment."""
+    if folder := os.environ.get("UQA_TEST_CACHE_DIR"):
+        return pathlib.Path(folder, pathlib.Path(sys.prefix).name)
     base = tmp_path_factory.getbasetemp()
     return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
 
@@ -45,9 +56,26 @@ def _own_caches(tmp_path_factory, shared_folder):
     """Keeps tests out of the user's caches and data, and shares compilations between them."""
     from unifiedqa_v2 import set_up
 
-    os.environ["UQA_CACHE_DIR"] = os.environ.get("UQA_TEST_CACHE_DIR", str(shared_folder / "cache"))
+    os.environ["UQA_CACHE_DIR"] = str(shared_folder / "cache")
     os.environ["UQA_DATA_DIR"] = str(tmp_path_factory.getbasetemp() / "data")
     set_up()
+
+
+@pytest.fixture(scope="session")
+def made_once(shared_folder):
+    """Gives a folder that `fill` has filled, for whichever worker came first."""
+
+    def folder_of(name, fill):
+        folder, done = shared_folder / name, shared_folder / f"{name}.done"
+        with filelock.FileLock(shared_folder / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +98,12 @@ def storage(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def toy_gin(tmp_path_factory):
+def toy_gin(made_once):
     """A gin file for a model that compiles in seconds, from random weights."""
-    folder = tmp_path_factory.mktemp("toy")
+    return made_once("toy", _write_toy_gin) / "toy.gin"
+
+
+def _write_toy_gin(folder):
     (folder / "spiece.model").write_bytes(support.toy_vocabulary())
     (folder / "toy.gin").write_text(f"""
 include "models/tiny.gin"
@@ -85,17 +116,15 @@ LEARNING_RATE = 0.01
 BATCH_SIZE = 8
 TEMPLATE = "unifiedqa"
 """)
-    return folder / "toy.gin"
 
 
 @pytest.fixture(scope="session")
-def toy_run(toy_gin, shared_folder):
+def toy_run(toy_gin, made_once):
     """A run folder with a toy model that has learnt `support.questions`."""
-    folder = shared_folder / "toy_run"
-    with filelock.FileLock(shared_folder / "toy_run.lock"):
-        if not folder.exists():
-            folder.mkdir()
-            file = support.write_questions(folder / "train.jsonl", 2000)
-            settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
-            support.uqa("train", file, *settings, "--out", folder / "run")
-    return folder / "run"
+
+    def train(folder):
+        file = support.write_questions(folder / "train.jsonl", 2000)
+        settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
+        support.uqa("train", file, *settings, "--out", folder / "run")
+
+    return made_once("toy_run", train) / "run"

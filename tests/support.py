@@ -24,8 +24,9 @@ from unifiedqa_v2.model.config import T5Config
 
 WORDS = "red green blue cat dog owl river hill town bread milk salt one two three four".split()  # noqa: SIM905
 UQA = [sys.executable, "-m", "unifiedqa_v2"]
-# The same as code, for a test that runs some of its own first.
-MAIN = "from unifiedqa_v2.cli.main import main; main()"
+# The same as code, for a test that runs some of its own first. A restart would repeat that.
+MAIN = "import os; os.environ['UQA_ALLOCATOR_SET'] = '1'; "
+MAIN += "from unifiedqa_v2.__main__ import start; start()"
 # With a lease of ten seconds, a test of a bucket would spend most of its time waiting.
 _SHORT_LEASE = "from unifiedqa_v2.storage import locks; locks._LEASE_SECONDS = 0.5; "
 UQA_WITH_SHORT_LEASE = [sys.executable, "-c", _SHORT_LEASE + MAIN]

@@ -24,8 +24,7 @@ def train_command(toy_gin, toy_file):
 
 
 @pytest.fixture(scope="session")
-def unbroken(train_command, tmp_path_factory):
+def unbroken(train_command, made_once):
     """The lines of metrics of a long run on one device that nothing disturbed."""
-    out = tmp_path_factory.mktemp("unbroken")
-    support.uqa(*train_command(out, steps=400))
+    out = made_once("unbroken", lambda out: support.uqa(*train_command(out, steps=400)))
     return support.read_lines(out / "metrics.jsonl")
