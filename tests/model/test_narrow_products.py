@@ -90,3 +90,20 @@ def test_the_default_follows_the_processor(flags, speed_up, expected, monkeypatc
     # A second trial would find this empty.
     monkeypatch.setattr(processor, "_speed_up", [speed_up].pop)
     assert processor.default_dtype() == processor.default_dtype() == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "operands", "without_ynnpack"),
+    [
+        ("avx2", "float32", True),
+        ("avx2", "bfloat16", False),
+        ("avx2 avx512f", "float32", False),
+        ("asimd", "float32", False),
+    ],
+)
+def test_xla_takes_each_processors_options(flags, operands, without_ynnpack, monkeypatch):
+    monkeypatch.setattr(processor, "_description", lambda: f"flags : {flags}")
+    options = processor.training_options(operands)
+    matrix = np.ones((256, 256), np.float32)
+    program = jax.jit(jnp.matmul, compiler_options=options).lower(matrix, matrix).compile()
+    assert ("ynn_fusion" not in program.as_text()) == without_ynnpack

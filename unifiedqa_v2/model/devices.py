@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import psutil
@@ -13,9 +12,6 @@ from unifiedqa_v2.model.sharding import count_slices
 
 # The rest of an accelerator's memory is for its runtime and for communication.
 USABLE_MEMORY = 0.9
-# XLA schedules for low peak memory on an accelerator, but on a CPU only when asked. That is
-# faster too, as more arrays are still in the cache when they are read.
-SAVING_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""Whether this machine's processor multiplies faster with operands in bfloat16."""
+"""How this machine's processor multiplies fastest: in which type, and by which library."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import hashlib
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,18 @@ def default_dtype() -> str:
         return chosen
     # The processes of a job must all choose alike, and their processors may differ.
     return MIXED if jax.process_count() == 1 and _gains_from_bfloat16() else "float32"
+
+
+def training_options(operands: str) -> dict[str, Any]:
+    """For XLA's compiler."""
+    # XLA schedules for low peak memory on an accelerator, but on a CPU only when asked. That is
+    # faster too, as more arrays are still in the cache when they are read.
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    # With AVX2, YNNPACK's products of a whole batch are slower than XLA's others. They round
+    # differently, so a timing must not decide: a run would not resume exactly.
+    if operands == "float32" and {"avx2", "avx512f"} & {*_description().split()} == {"avx2"}:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return options
 
 
 @functools.cache

@@ -10,10 +10,10 @@ import optax
 from jax.sharding import Mesh
 
 from unifiedqa_v2.model.config import Execution, T5Config
-from unifiedqa_v2.model.devices import SAVING_MEMORY
 from unifiedqa_v2.model.dropout import Dropout
 from unifiedqa_v2.model.lora import Lora
 from unifiedqa_v2.model.packing import Inputs, Targets
+from unifiedqa_v2.model.processor import training_options
 from unifiedqa_v2.model.sharding import sharding
 from unifiedqa_v2.model.stacks import stack, unstack
 from unifiedqa_v2.model.t5 import T5
@@ -81,11 +81,12 @@ class TrainStep:
         if execution.scan_layers:
             self.abstract_state = State(*map(stack, self.abstract_stored))
         self._shardings = _shardings(self.abstract_state)
+        is_on_cpu = mesh.devices.flat[0].platform == "cpu"
         self.jitted = jax.jit(
             self._update,
             donate_argnums=0,
             out_shardings=(self._shardings.optimizer, sharding(mesh), self._shardings.weights),
-            compiler_options=SAVING_MEMORY if mesh.devices.flat[0].platform == "cpu" else None,
+            compiler_options=training_options(execution.operands) if is_on_cpu else None,
         )
 
     def initial_state(self, weights: Weights) -> State:
