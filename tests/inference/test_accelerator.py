@@ -77,6 +77,20 @@ def test_results_are_those_of_the_cpus_backend(lengths, beams, engines):
         assert {12} < {len(output.generations[0].tokens) for output in outputs}
 
 
+def test_an_input_that_needs_no_text_is_only_scored_and_changes_no_other(engines):
+    inputs, needed = inputs_of([5, 9, 12, 7]), [True, False, True, False]
+    for engine in engines():
+        whole = engine.run(inputs, candidates=candidates)
+        some = engine.run(inputs, candidates=candidates, needs_text=lambda x: x in inputs[::2])
+        for output, wanted, is_needed in zip(some, whole, needed, strict=True):
+            texts = [[x.tokens for x in one.generations] for one in (output, wanted)]
+            assert texts[0] == texts[1] * is_needed
+            assert output.log_likelihoods == pytest.approx(wanted.log_likelihoods, abs=1e-4)
+        with jax.set_mesh(engine.mesh):
+            _, group = next(engine.backend.encode([x.tokens for x in inputs], 1))
+            assert [len(x.tokens) for x in group.greedy(np.array([1, 3, 2, 5]))] == [1, 3, 2, 5]
+
+
 def test_a_round_takes_a_dispatch_a_layer_to_encode_and_two_to_decode(engines, monkeypatch):
     calls, compile_ = collections.Counter(), stages._compile
 

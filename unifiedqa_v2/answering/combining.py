@@ -23,13 +23,13 @@ class Combiner:
         self._vocabulary, self._longest_answer = vocabulary, longest_answer
         self._finder = SpanFinder(lambda text: vocabulary.decode(vocabulary.tokens(text)))
 
-    def to_score(self, reading: Reading, generation: Generation) -> Sequence[str]:
+    def to_score(self, reading: Reading, generations: Sequence[Generation]) -> Sequence[str]:
         """The texts whose likelihoods `answer` will need."""
         example, template = reading.example, reading.template
         if reading.purpose != Purpose.ANSWER:
             return [example.question] * (reading.purpose == Purpose.RANK)
         doubted = [template.abstention] * template.hides_abstention(example)
-        return self._choices(reading, generation) or doubted
+        return self._choices(reading, generations[0]) or doubted
 
     def answer(self, outputs: Sequence[Output[Reading]], best: int, min_score: float) -> Answer:
         first = outputs[0].input

@@ -11,7 +11,7 @@ from unifiedqa_v2.answering import choices
 from unifiedqa_v2.answering.answers import Answer
 from unifiedqa_v2.answering.combining import Combiner
 from unifiedqa_v2.answering.documents import Paths, index_of, list_documents
-from unifiedqa_v2.answering.readings import TOKENISED_AT_ONCE, Planner, Reading
+from unifiedqa_v2.answering.readings import TOKENISED_AT_ONCE, Planner, Purpose, Reading
 from unifiedqa_v2.answering.retrieval import Index
 from unifiedqa_v2.answering.tokens import input_tokens
 from unifiedqa_v2.datasets.user_files import examples_from_rows
@@ -163,7 +163,12 @@ class UnifiedQA:
         self, planned: Iterable[Sequence[Reading]], *, beams: int = 1, best: int = 1
     ) -> Iterator[Answer]:
         readings = (x._replace(number=n) for n, own in enumerate(planned) for x in own)
-        outputs = self.engine.run(readings, beams=max(beams, best), candidates=self._candidates)
+        outputs = self.engine.run(
+            readings,
+            beams=max(beams, best),
+            candidates=self._candidates,
+            needs_text=lambda reading: reading.purpose == Purpose.ANSWER,
+        )
         for _, own in itertools.groupby(outputs, key=lambda output: output.input.number):
             yield self._combiner.answer([*own], best, self.min_score)
 
@@ -192,9 +197,7 @@ class UnifiedQA:
     def _candidates(
         self, items: list[Reading], generations: list[list[Generation]]
     ) -> list[list[list[int]]]:
-        texts = [
-            *map(self._combiner.to_score, items, (best for best, *_ in generations), strict=True)
-        ]
+        texts = [*map(self._combiner.to_score, items, generations, strict=True)]
         return [*map(choices.without_ends, texts, self._encode(texts), strict=True)]
 
     def _encode(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:

@@ -24,7 +24,8 @@ class BatchLimits(NamedTuple):
 class Group(Protocol):
     """Inputs that have been encoded. Each method gives one result for each of them."""
 
-    def greedy(self) -> list[Generation]: ...
+    def greedy(self, limits: np.ndarray) -> list[Generation]:
+        """Each input has its own limit on tokens, of at least 1."""
 
     def beam_search(self, beams: int) -> list[list[Generation]]: ...
 

@@ -113,31 +113,45 @@ class Engine:
         *,
         beams: int = 1,
         candidates: Candidates[Given] | None = None,
+        needs_text: Callable[[Given], bool] = lambda _: True,
     ) -> Iterator[Output[Given]]:
-        """Outputs in input order. Each input is encoded once, and with 0 beams only scored."""
-        run_round = functools.partial(self._run_round, beams=beams, candidates=candidates)
+        """Outputs in input order. Each input is encoded once.
+
+        With 0 beams, or where it needs no text, an input is only scored and has no generations.
+        """
+        decode = functools.partial(
+            self._decode, beams=beams, candidates=candidates, needs_text=needs_text
+        )
+        run_round = functools.partial(self._run_round, beams=beams, decode=decode)
         for outputs in self._map(run_round, _rounds(inputs, self.backend)):
             yield from outputs
 
     def _run_round[Given: Input](
-        self, items: list[Given], beams: int, candidates: Candidates[Given] | None
+        self, items: list[Given], beams: int, decode: Callable[..., list[Output[Given]]]
     ) -> list[Output[Given]]:
         tokens = [cut(item.tokens, self.lengths.inputs) for item in items]
         outputs: dict[int, Output[Given]] = {}
         with self._turn, _own_jax_settings(self.mesh):
             for indices, group in self.backend.encode(tokens, max(beams, 1)):
-                own = self._decode([items[i] for i in indices], group, beams, candidates)
+                own = decode([items[i] for i in indices], group)
                 outputs.update(zip(indices, own, strict=True))
         return [outputs[index] for index in range(len(items))]
 
     def _decode[Given: Input](
-        self, items: list[Given], group: Group, beams: int, candidates: Candidates[Given] | None
+        self,
+        items: list[Given],
+        group: Group,
+        beams: int,
+        candidates: Candidates[Given] | None,
+        needs_text: Callable[[Given], bool],
     ) -> list[Output[Given]]:
-        longest = self.lengths.targets
-        if beams > 1:
-            generations = group.beam_search(beams)
-        else:
-            generations = [[x] for x in group.greedy()] if beams else [[] for _ in items]
+        longest, needed = self.lengths.targets, [beams > 0 and needs_text(x) for x in items]
+        found: list[list[Generation]] = [[] for _ in items]
+        if any(needed) and beams > 1:
+            found = group.beam_search(beams)
+        elif any(needed):
+            found = [[x] for x in group.greedy(np.where(needed, longest, 1))]
+        generations = [own if keep else [] for own, keep in zip(found, needed, strict=True)]
         wanted = candidates(items, generations) if candidates else [()] * len(items)
         scored = [[cut(x, longest) for x in row] for row in wanted]
         scores = _log_likelihoods(group, scored, generations, longest)

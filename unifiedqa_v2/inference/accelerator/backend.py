@@ -53,8 +53,8 @@ class AcceleratorBackend:
         many = self.shards * max(2 * sizes.encoder_rows, (_REFILLS_OF_FEW + 1) * sizes.few_slots)
         rows = {self.sizer.sizes(length + 1).row_length for length in range(lengths.inputs)}
         for count, length in itertools.product([1, many], rows):
-            for _, group in self.encode([[EOS_ID] * min(length, lengths.inputs)] * count, 1):
-                group.greedy()
+            for own, group in self.encode([[EOS_ID] * min(length, lengths.inputs)] * count, 1):
+                group.greedy(np.ones(len(own), int))
         return BatchLimits(min(self.round_tokens, many * sizes.row_length), self.round_inputs)
 
     def by_shard(self, values: np.ndarray, shards: np.ndarray, size: int) -> np.ndarray:
@@ -73,10 +73,9 @@ class PooledGroup:
     sizes: Sizes
     pool: Pool
 
-    def greedy(self) -> list[Generation]:
-        count, length = len(self.pool.shards), self.sizes.max_length
-        tokens = np.full((count, length), OPEN, np.int32)
-        return self.complete(np.arange(count), tokens, np.full(count, length))
+    def greedy(self, limits: np.ndarray) -> list[Generation]:
+        tokens = np.full((len(limits), self.sizes.max_length), OPEN, np.int32)
+        return self.complete(np.arange(len(limits)), tokens, limits)
 
     def log_likelihoods(self, candidates: Sequence[Sequence[Tokens]]) -> list[np.ndarray]:
         inputs = np.repeat(np.arange(len(candidates)), [len(row) for row in candidates])

@@ -41,8 +41,8 @@ class _Group:
     encoded: Encoded
     max_length: int
 
-    def greedy(self) -> list[Generation]:
-        return greedy(self.encoded, self.max_length)
+    def greedy(self, limits: np.ndarray) -> list[Generation]:
+        return greedy(self.encoded, self.max_length, limits)
 
     def beam_search(self, beams: int) -> list[list[Generation]]:
         decoder = Decoder(self.encoded, self.max_length)

@@ -24,7 +24,7 @@ _SHARE_COPYING = 0.4
 OPENINGS = 16
 
 
-def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
+def greedy(encoded: Encoded, max_length: int, limits: np.ndarray) -> list[Generation]:
     decoder, count = Decoder(encoded, max_length), len(encoded)
     sources, _ = pack_inputs([[tokens] for tokens in encoded.tokens], count, encoded.longest)
     # Each row starts with the token that the decoder reads first.
@@ -52,11 +52,11 @@ def greedy(encoded: Encoded, max_length: int) -> list[Generation]:
 
         right = (guesses == following[:, :-1]) & (guesses != EOS_ID)
         places = positions[:, None] + 1 + np.arange(read.shape[1])
-        kept = np.column_stack([live, right]).cumprod(1, bool) & (places <= max_length)
+        kept = np.column_stack([live, right]).cumprod(1, bool) & (places <= limits[inputs, None])
         written[inputs[kept.nonzero()[0]], places[kept]] = following[kept]
         lengths[inputs] += kept.sum(1)
         totals[inputs] += scores.sum(1, where=kept)
-        live &= (written[inputs, lengths[inputs]] != EOS_ID) & (lengths[inputs] < max_length)
+        live &= (written[inputs, lengths[inputs]] != EOS_ID) & (lengths < limits)[inputs]
     rows = zip(
         written.tolist(),
         lengths,
