@@ -30,10 +30,6 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_unconfigure():
-    gc.freeze()
-
-
 @pytest.fixture(scope="session")
 def samples():
     """The folder of real samples, with data/ and bench/ inside. They are not ours to ship."""
@@ -80,7 +76,7 @@ def made_once(shared_folder):
 
 @pytest.fixture(scope="module")
 def fully_optimised():
-    """For tests of real weights, whose programs should be those that users get."""
+    """For tests of real weights or a real vocabulary, with the programs that users get."""
     import jax
 
     jax.config.update("jax_disable_most_optimizations", False)
@@ -124,7 +120,9 @@ def toy_run(toy_gin, made_once):
 
     def train(folder):
         file = support.write_questions(folder / "train.jsonl", 2000)
-        settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 1000]
+        settings = ["--gin_file", toy_gin, "--gin.DROPOUT_RATE=0", "--steps", 700]
+        # Without it, rounding decides whether the last step has every answer right.
+        settings.append("--gin.WEIGHT_AVERAGING=0.98")
         support.uqa("train", file, *settings, "--out", folder / "run")
 
     return made_once("toy_run", train) / "run"

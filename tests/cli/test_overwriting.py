@@ -43,11 +43,11 @@ def test_a_folder_with_someone_elses_file_is_refused(command, name, home, mistak
     "command", [TRAIN, EVALUATE, f"relations {EVALUATE}", "relations grid", "export --model run"]
 )
 def test_no_folder_is_written_among_checkpoints(command, home, mistake):
-    (home / "link").symlink_to("run/checkpoints/1000")
+    (home / "link").symlink_to("run/checkpoints/700")
     (home / "t5x/checkpoint_7").mkdir(parents=True)
     (home / "t5x/checkpoint_7/checkpoint").touch()
     before = contents(home)
-    for out in ("run/checkpoints/1000", "run/checkpoints/7", "link/new", "t5x/checkpoint_7/new"):
+    for out in ("run/checkpoints/700", "run/checkpoints/7", "link/new", "t5x/checkpoint_7/new"):
         assert "for checkpoints alone" in mistake(*command.split(), "--out", out)
     assert contents(home) == before
 
@@ -56,7 +56,7 @@ def test_no_folder_is_written_among_checkpoints(command, home, mistake):
     "output",
     [
         *("q.jsonl", "hard.jsonl", "soft.jsonl", "mine.gin"),
-        *("run/run.json", "run/metrics.jsonl", "run/checkpoints/1000/progress/metadata"),
+        *("run/run.json", "run/metrics.jsonl", "run/checkpoints/700/progress/metadata"),
         *("hf/config.json", "hf/model.safetensors"),
     ],
 )
@@ -91,7 +91,7 @@ def test_compare_replaces_its_own_tables_until_someone_edits_one(home, mistake, 
     (home / "tables/table.tex").write_text("edited for the paper")
     before = contents(home)
     assert "tables/table.tex" in mistake(*compare)
-    assert "for checkpoints alone" in mistake(*compare[:-1], "run/checkpoints/1000")
+    assert "for checkpoints alone" in mistake(*compare[:-1], "run/checkpoints/700")
     assert contents(home) == before
 
     shutil.copy(home / "q.jsonl", home / "more.jsonl")

@@ -70,7 +70,7 @@ def test_an_export_is_ready_to_publish(toy_run, exported):
         support.read_lines(toy_run / "evaluations.jsonl")[-1],
     )
     assert "`unifiedqa`" in card and "which is a metal? \\n (a) wood (b) iron\n-> iron" in card
-    assert re.search(r"train.jsonl *\| *100.0%", card) and "1,000 steps" in card
+    assert re.search(r"train.jsonl *\| *100.0%", card) and "700 steps" in card
     assert re.search(rf"train.jsonl *\| *{last['scores']['train.jsonl']:.1f} ", card)
     assert str(toy_run.parent) not in card
 

@@ -103,7 +103,7 @@ def test_orbax_itself_opens_a_checkpoint(checkpoints):
 def with_entry(toy_run, folder, change, checksummed):
     """A copy of the run in which one entry, in the last shard of a weight, is changed."""
     run, name = shutil.copytree(toy_run, folder / "run"), "decoder/layers_0/mlp/wi/kernel"
-    checkpoint = run / "checkpoints/1000"
+    checkpoint = run / "checkpoints/700"
     store = {"driver": "ocdbt", "base": f"file://{checkpoint}/state/", "path": f"weights.{name}"}
     array = tensorstore.open({"driver": "zarr", "kvstore": store}).result()
     weight = array.read().result()

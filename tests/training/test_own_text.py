@@ -69,6 +69,7 @@ def test_the_papers_recipe_keeps_its_layout_for_flan():
     assert find_model(dataclasses.replace(config, template=None)).template.name == "flan"
 
 
+@pytest.mark.usefixtures("fully_optimised")
 def test_answers_come_back_as_written_from_the_run_and_from_its_export(tmp_path):
     transformers = pytest.importorskip("transformers")
     file, run, export = (tmp_path / name for name in ("faq.jsonl", "run", "export"))
