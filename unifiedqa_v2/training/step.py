@@ -154,7 +154,7 @@ class TrainStep:
         # Here and not in the optimiser, which may update each array apart from the others.
         if largest := self.hyperparameters.max_gradient_norm:
             gradients = optax.tree.scale(largest / jnp.maximum(norm, largest), gradients)
-        if self.mesh.shape["fsdp"] > 1:
+        if self.mesh.size > self.mesh.shape["data"]:
             # Or XLA takes the norm while it updates each array, with a collective after each.
             count, norm = jax.lax.optimization_barrier((count, norm))
         optimizer = state.optimizer | {"count": count}
