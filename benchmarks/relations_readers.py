@@ -20,6 +20,8 @@ import torch
 from benchmarks.peers import torch_readers
 from benchmarks.workload import timed
 from unifiedqa_v2 import set_up
+from unifiedqa_v2.model import processor
+from unifiedqa_v2.model.config import MIXED
 from unifiedqa_v2.relations.models.config import READERS
 from unifiedqa_v2.relations.models.features import Inputs, Text
 from unifiedqa_v2.relations.training.job import ReaderJob
@@ -85,7 +87,10 @@ def measure(reader: str, data_dir: str, count: int) -> None:
     block = [data.batch for data in itertools.islice(job.batches(()), 16)]
     block.sort(key=lambda batch: batch.inputs.context.mask.sum())
     batches = [block[(2 * n + 1) * len(block) // (2 * count)] for n in range(count)]
-    steps = our_step(job), torch_step(job, autocast=False), torch_step(job, autocast=True)
+    steps = [our_step(job), torch_step(job, autocast=False)]
+    # PyTorch's LSTM fails under autocast on a processor without bfloat16.
+    if processor.default_dtype() == MIXED:
+        steps.append(torch_step(job, autocast=True))
     rates = [config.batch_size / seconds_a_step(step, batches) for step in steps]
     print("", reader, *(f"{rate:.1f}" for rate in rates), "", sep=" | ", flush=True)
 
